@@ -33,6 +33,13 @@ class Pieces:
 
 
 @dataclasses.dataclass(frozen=True)
+class Tie:
+    """In a save in parts: a second name for the tensor `name`, which the tree must have."""
+
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Unbuilt:
     """An entry of another program's checkpoint that is not rebuilt, such as a pickled object."""
 
@@ -116,6 +123,8 @@ def describe(value: Any, tensors: list[Leaf], path: tuple[str, ...] = ()) -> Any
         name = ".".join(path)
         tensors.append(Leaf(name, value, f".{name}".endswith(_STATISTICS)))
         return {"random_key": generator} if generator else "tensor"
+    if isinstance(value, Tie):
+        return {"tied": value.name}
     if _stateful.is_module(value):
         return _describe_module(value, tensors, path)
     if _stateful.is_stateful(value):

@@ -18,6 +18,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from . import _checkpoint, _tree
 from ._array import TensorStore
+from ._checkpoint import _ties
 from ._checkpoint._out import require_built
 from ._context import Context
 from ._interop import _frameworks
@@ -61,6 +62,12 @@ def _nested(flat: dict[str, Any], paths: Any) -> dict[Any, Any]:
     return tree
 
 
+def _first_names(planner: Any) -> dict[str, str]:
+    """In an order that all ranks share. Another planner may change tensors as it gives them out."""
+    state = planner.state_dict if type(planner) is dcp.DefaultSavePlanner else {}
+    return _ties.first_names((n, state[n]) for n in sorted(state) if torch.is_tensor(state[n]))
+
+
 class _Storage:
     def __init__(self, path: Any = None, *, context: Context | None = None) -> None:
         self.path, self._context = path, context
@@ -100,14 +107,17 @@ class StorageWriter(_Storage, dcp.StorageWriter):
 
     def write_data(self, plan: Any, planner: Any) -> Any:
         tree: dict[str, Any] = {}
-        results = []
+        results, firsts = [], _first_names(planner)
         for item in plan.items:
-            data = planner.resolve_data(item)
+            name, data, size = item.index.fqn, planner.resolve_data(item), 0
             if item.type == WriteItemType.BYTE_IO:
-                tree[item.index.fqn], size = _node_of(data), data.getbuffer().nbytes
-            else:
+                tree[name], size = _node_of(data), data.getbuffer().nbytes
+            elif firsts.get(name, name) != name:
+                tree.setdefault(firsts[name], _tree.Pieces([]))
+                tree[name] = _tree.Tie(firsts[name])
+            elif data.numel() or not item.tensor_data.size.numel():  # An empty shard shows no tie.
                 piece = _tree.Piece(data, item.tensor_data.size, item.tensor_data.chunk.offsets)
-                tree.setdefault(item.index.fqn, _tree.Pieces([])).pieces.append(piece)
+                tree.setdefault(name, _tree.Pieces([])).pieces.append(piece)
                 size = data.nbytes
             results.append(WriteResult(item.index, size, None))
         tree = _nested(tree, plan.planner_data)

@@ -127,6 +127,17 @@ def test_what_dcp_pickled_is_not_passed_off_as_a_state(tmp_path):
         ts.load(tmp_path / "m", out={"o": optimizer})
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_dcp_stores_tied_weights_once(tmp_path):
+    weight = torch.arange(6.0)
+    state = {"model": {"head": weight, "embed": weight.detach(), "half": weight[:3]}}
+    dcp.save(state, storage_writer=StorageWriter(tmp_path / "m"))
+    assert sorted(p.parent.name for p in (tmp_path / "m").glob("*/*/c.0")) == ["embed", "half"]
+    loaded = {"model": {name: torch.zeros_like(t) for name, t in state["model"].items()}}
+    dcp.load(loaded, storage_reader=StorageReader(tmp_path / "m"))
+    torch.testing.assert_close(loaded, state, rtol=0, atol=0)
+
+
 def test_a_template_needs_only_its_own_entries_rebuilt(tmp_path):
     saved, model, path = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), tmp_path / "last.ckpt"
     odd = {"hparams": argparse.Namespace(), "log": [1, torch.float16]}

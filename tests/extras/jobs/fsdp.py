@@ -101,6 +101,7 @@ def with_dcp():
     assert (loaded["odd"], loaded["step"]) == ({1, 2}, 7)
     assert loaded["optimizer"]["param_groups"] == saved["optimizer"]["param_groups"]
     whole = ts.load(store / "dcp", framework="torch")
+    assert whole["model"]["4.weight"] is whole["model"]["0.weight"]
     for name, moments in saved["optimizer"]["state"].items():
         assert torch.equal(
             optimizer["state"][name]["exp_avg"].to_local(), moments["exp_avg"].to_local()
