@@ -174,6 +174,23 @@ static tl_code stream_out(const tl_dense *codec, const tl_edit *edit, tl_sink *s
     return TL_OK;
 }
 
+/* Gathers a whole chunk straight into the sink, where it gets its checksums. */
+static tl_code gather_checked(const tl_dense *codec, const tl_edit *edit, tl_sink *sink,
+                              tl_error *err)
+{
+    tl_room room;
+    TL_TRY(tl_chunk_check(codec->base.bytes, err));
+    TL_TRY(
+        tl_sink_reserve(sink, tl_pipeline_bound(&codec->pipeline, codec->base.bytes), &room, err));
+    tl_selection_store(
+        edit->selection, edit->source->data,
+        (tl_block){.data = room.data, .offset = codec->offset, .strides = codec->strides},
+        &codec->op);
+    TL_TRY(
+        tl_pipeline_encode(&codec->pipeline, (tl_bytes){room.data, codec->base.bytes}, &room, err));
+    return tl_sink_advance(sink, room.size, err);
+}
+
 /* Builds the new chunk in `chunk`, from the old one or the fill value and then the edit. */
 static tl_code assemble(const tl_dense *codec, const tl_stored *old, const tl_edit *edit,
                         bool covers, tl_scratch *chunk, tl_error *err)
@@ -222,6 +239,9 @@ static tl_code write_from_memory(const tl_dense *codec, const tl_chunk_options *
         return encode(codec, source + edit->selection->offset, sink, err);
     const bool covers = tl_codec_is_replaced(base, edit->selection);
     if (covers && !resets && !codec->pipeline.count) return stream_out(codec, edit, sink, err);
+    if (covers && !resets && (options->keep_fill || !base->fill_strides) && !old &&
+        tl_pipeline_is_fixed(&codec->pipeline))
+        return gather_checked(codec, edit, sink, err);
     tl_scratch chunk = {0};
     tl_code rc = assemble(codec, old, edit, covers, &chunk, err);
     if (!rc && (options->keep_fill ||

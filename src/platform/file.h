@@ -110,11 +110,15 @@ int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset);
 
 int tl_os_write_all(int fd, const void *data, int64_t size, int64_t offset);
 
+/* The same as tl_os_read_direct, for writing at the position of a descriptor that no other thread
+ * uses. */
+int64_t tl_os_write_direct(int fd, const void *data, int64_t size);
+
 /* Appends bytes of one file to another inside the kernel. Returns how many, or -1. */
 int64_t tl_os_copy_range(int from, int64_t offset, int to, size_t size);
 
-/* Starts writing a file's changes to the disk, so that a later fsync has less to wait for. */
-void tl_os_start_sync(int fd);
+/* Starts writing a range of a file to the disk, so that a later fsync has less to wait for. */
+void tl_os_start_sync(int fd, int64_t offset, int64_t size);
 
 /* Makes all of the file system that has this path durable. ENOTSUP where the system has no such
  * call, or one that would not report a failed write. */

@@ -34,7 +34,7 @@ def to_numpy(tensor: Any) -> tuple[Array, str]:
     array = _tensors.source_of(tensor)
     if array.dtype.hasobject:
         raise TypeError("it holds objects, or strings of any length")
-    name = _dtype.dtype(array.dtype).name
+    name = _dtype.name_of_numpy(array.dtype)
     return array.astype(_dtype.numpy_dtype_of(name), copy=False), name
 
 

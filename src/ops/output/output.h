@@ -49,8 +49,6 @@ typedef struct tl_output_ops {
     tl_code (*begin)(tl_output *output, bool resumes, tl_error *err);
     /* For a private stage of a folder, once `was_own` is set: fails if publishing would have to. */
     tl_code (*check_old)(const tl_output *output, tl_error *err);
-    /* Says that much has been written to this key, or below this folder. */
-    void (*written)(const tl_output *output, const char *key);
     /* For a private stage, before any write: takes over the keys that `keeps` accepts from
      * TL_DATA_FOLDER in this folder of `side`. `*rest` is where the folder's other keys now are. */
     tl_code (*adopt)(tl_output *output, const char *folder, tl_key_test keeps, const void *arg,

@@ -36,15 +36,24 @@ int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset)
     return done;
 }
 
+int64_t tl_os_write_direct(int fd, const void *data, int64_t size)
+{
+    const int flags = fcntl(fd, F_GETFL);
+    if (flags < 0 || fcntl(fd, F_SETFL, flags | O_DIRECT)) return 0;
+    const ssize_t done = write(fd, data, (size_t)size);
+    fcntl(fd, F_SETFL, flags);
+    return done < 0 ? 0 : done;
+}
+
 int64_t tl_os_copy_range(int from, int64_t offset, int to, size_t size)
 {
     off_t at = offset;
     return copy_file_range(from, &at, to, NULL, size, 0);
 }
 
-void tl_os_start_sync(int fd)
+void tl_os_start_sync(int fd, int64_t offset, int64_t size)
 {
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE);
 }
 
 /* syncfs reports failed writes since Linux 5.8. */

@@ -17,12 +17,17 @@ int64_t tl_os_read_direct(int fd, void *data, int64_t size, int64_t offset)
     return 0;
 }
 
+int64_t tl_os_write_direct(int fd, const void *data, int64_t size)
+{
+    return 0;
+}
+
 int64_t tl_os_copy_range(int from, int64_t offset, int to, size_t size)
 {
     return -1;
 }
 
-void tl_os_start_sync(int fd)
+void tl_os_start_sync(int fd, int64_t offset, int64_t size)
 {
 }
 

@@ -86,7 +86,7 @@ static tl_code init(tl_kv *base, tl_error *err)
                             &concurrency, err));
     TL_TRY(tl_context_state(&base->arena, base->context, &tl_file_io_mode, base->spec, &mode, err));
     kv->reads_directly = *(int *)mode == MODE_DIRECT;
-    kv->sync = *(bool *)sync;
+    kv->sync = kv->will_sync = *(bool *)sync;
     kv->locking = *(tl_file_locking *)locking;
     kv->concurrency = ((tl_semaphore *)concurrency)->limit ? concurrency : NULL;
     char folder[TL_MAX_KEY];

@@ -3,6 +3,7 @@
 #define TL_STORES_FILE_FILE_H
 
 #include "kv/kv.h"
+#include "memory/scratch.h"
 #include "platform/file.h"
 #include "platform/file_lock.h"
 #include "platform/mount.h"
@@ -39,6 +40,9 @@ typedef struct tl_file_kv {
     size_t above_length;
     atomic_bool has_checked_above; /* Its spelling. */
     bool sync, reads_directly;
+    bool will_sync; /* Its files are made durable, by `sync` or else by whoever owns the stage. */
+    bool is_stage;  /* Of a private output: no commit, reader or other writer comes there. */
+    tl_os_mount stage_mount;
     tl_file_locking locking;
     tl_semaphore *concurrency;
     atomic_bool has_mappings;
@@ -237,6 +241,9 @@ tl_code tl_file_make_folders(tl_file_target *target, tl_error *err);
 /* Notes that the target's name changed, so that the next flush syncs its folders. */
 tl_code tl_file_note_change(tl_file_target *target, tl_error *err);
 
+/* Notes that the target's own file is left to the flush of tl_syncing_later. */
+tl_code tl_file_note_unsynced(tl_file_target *target, tl_error *err);
+
 /* Removes the target's folders, up to the store's path, as far as they are empty. */
 void tl_file_tidy(const tl_file_target *target);
 
@@ -338,8 +345,13 @@ typedef struct tl_file_writer {
     tl_file_target target;
     tl_private_fd lock, file;
     bool staged;       /* `temporary` exists. */
+    bool is_unsynced;  /* It will take its name before it is synced, unless that is taken. */
     bool in_place;     /* `temporary` is the target itself. */
     int64_t inherited; /* The change time of the file whose permissions `temporary` has, or 0. */
+    int64_t written, sent; /* Bytes in the file, and those that the disk has been given. */
+    bool is_direct;        /* What is appended waits in `buffer`, and goes past the page cache. */
+    tl_scratch buffer;
+    int64_t buffered;
     tl_path temporary; /* A commit names it beforehand. */
 } tl_file_writer;
 
@@ -350,14 +362,6 @@ void tl_file_writer_destroy(tl_writer *base);
 
 /* Makes `temporary`, unless that has been done. */
 tl_code tl_file_writer_stage(tl_file_writer *self, tl_error *err);
-
-tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err);
-tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                              tl_error *err);
-tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
-
-/* TL_OS_AT_POSITION appends. */
-tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
 
 /* Gives an open file the mode, access control list, group and owner of the file at `path`, whose
  * status is `old`. Where the system refuses some of that, nobody gains access by it. */
@@ -371,6 +375,19 @@ void tl_file_share(int fd, const char *folder);
  * `*out` to its status. Where times are coarse it may wait. */
 tl_code tl_file_advance_mtime(int fd, tl_os_mount mount, const tl_os_status *old, tl_os_status *out,
                               tl_error *err);
+
+/* ---- append.c ---- */
+
+tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err);
+tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
+                              tl_error *err);
+tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err);
+
+/* TL_OS_AT_POSITION appends. */
+tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err);
+
+/* Writes what is still buffered. */
+tl_code tl_file_end_appending(tl_file_writer *self, tl_error *err);
 
 /* ---- Atomic commits (see stores/file/journal/journal.h) ---- */
 

@@ -1,7 +1,11 @@
 /* Makes, syncs and removes the folders that hold values. */
 #include "stores/file/file.h"
 
+#include "kv/later_sync.h"
+
 enum { MOST_PENDING = 1024 };
+
+const char tl_syncing_later;
 
 int tl_file_sync(int fd)
 {
@@ -28,9 +32,11 @@ static size_t parent_length(const char *path, size_t length)
     return length;
 }
 
-static tl_code note_folder(tl_file_target *target, size_t length, tl_error *err)
+/* For the first `length` bytes of the target's path. */
+static tl_code note_unsynced(tl_file_target *target, size_t length, tl_error *err)
 {
-    tl_flush *flush = target->options.flush;
+    tl_flush *later = tl_scope_get(&tl_syncing_later),
+             *flush = later ? later : target->options.flush;
     if (!flush || !target->kv->sync) return TL_OK;
     tl_lock(flush);
     bool noted = tl_table_insert(&flush->pending, target->path.text, length);
@@ -40,6 +46,11 @@ static tl_code note_folder(tl_file_target *target, size_t length, tl_error *err)
     return full ? tl_file_flush(&target->kv->base, flush, err) : TL_OK;
 }
 
+tl_code tl_file_note_unsynced(tl_file_target *target, tl_error *err)
+{
+    return note_unsynced(target, strlen(target->path.text), err);
+}
+
 /* A folder that is there already may be another writer's, made a moment ago and not yet synced. So
  * every folder from the store's path down is synced, which costs little when they are clean. */
 tl_code tl_file_note_change(tl_file_target *target, tl_error *err)
@@ -47,7 +58,7 @@ tl_code tl_file_note_change(tl_file_target *target, tl_error *err)
     size_t length = strlen(target->path.text);
     do {
         length = parent_length(target->path.text, length);
-        TL_TRY(note_folder(target, length, err));
+        TL_TRY(note_unsynced(target, length, err));
     } while (length > target->options.root_length);
     return TL_OK;
 }
@@ -61,7 +72,7 @@ static tl_code make_folder(tl_file_target *target, size_t length, tl_error *err)
         path[length] = '\0';
         const int cause = tl_os_mkdir(path);
         path[length] = saved;
-        if (cause == 0 || cause == EEXIST) return note_folder(target, parent, err);
+        if (cause == 0 || cause == EEXIST) return note_unsynced(target, parent, err);
         if (cause == ENOENT && made_parent) break;
         if (cause != ENOENT)
             return tl_fail_os(err, cause, "Cannot create the folder \"%.*s\"", (int)length, path);
@@ -108,9 +119,12 @@ tl_code tl_file_sync_folder(const char *path, tl_error *err)
     return cause ? tl_fail_os(err, cause, "Cannot sync the folder \"%s\"", path) : TL_OK;
 }
 
-static tl_code sync_folder(void *arg, int64_t index, tl_error *err)
+static tl_code sync_pending(void *arg, int64_t index, tl_error *err)
 {
-    return tl_file_sync_folder(((const char **)arg)[index], err);
+    const char *path = ((const char **)arg)[index];
+    if (tl_ends_with(path, "/")) return tl_file_sync_folder(path, err);
+    const int cause = tl_file_sync_path(path, TL_OS_READ);
+    return cause && cause != ENOENT ? tl_fail_os(err, cause, "Cannot sync \"%s\"", path) : TL_OK;
 }
 
 tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err)
@@ -125,7 +139,7 @@ tl_code tl_file_flush(tl_kv *kv, tl_flush *flush, tl_error *err)
         int64_t count = 0;
         for (; entry && count < (int64_t)TL_COUNT(paths); entry = entry->newer)
             paths[count++] = entry->key;
-        rc = tl_parallel_for(count, 0, sync_folder, paths, err);
+        rc = tl_parallel_for(count, 0, sync_pending, paths, err);
     }
     tl_table_clear(&taken, NULL);
     return rc;

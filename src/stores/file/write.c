@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "memory/scratch.h"
+#include "kv/later_sync.h"
 
 typedef tl_file_writer writer;
 
@@ -104,7 +104,8 @@ static tl_code create_file(writer *self, tl_error *err)
     /* "non_atomic" is for file systems on which a rename is dear. It applies to new keys alone, so
      * that an old value is never lost and can be read while its successor is written. */
     if (!*self->temporary.text && target->kv->locking.mode == TL_LOCKING_NON_ATOMIC) {
-        TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
+        if (!target->kv->is_stage)
+            TL_TRY(tl_journal_await(target->kv, target->path.text, false, err));
         tl_code rc = tl_file_create(target, target->path.text, &self->file, err);
         self->staged = self->in_place = !rc;
         if (!rc) self->temporary = target->path;
@@ -119,60 +120,6 @@ tl_code tl_file_writer_stage(writer *self, tl_error *err)
     const bool is_slow = tl_file_calls_begin(self->target.kv);
     const tl_code rc = create_file(self, err);
     tl_file_calls_end(is_slow);
-    return rc;
-}
-
-tl_code tl_file_write_all(int fd, const char *data, int64_t size, int64_t offset, tl_error *err)
-{
-    const int cause = tl_os_write_all(fd, data, size, offset);
-    return cause ? tl_fail_os(err, cause, "Cannot write") : TL_OK;
-}
-
-static tl_code write_all(writer *self, const char *data, int64_t size, int64_t offset,
-                         tl_error *err)
-{
-    TL_TRY(tl_file_writer_stage(self, err));
-    TL_TRY(tl_file_io_begin(self->target.kv, err));
-    const bool is_slow = tl_file_calls_begin(self->target.kv);
-    const tl_code rc = tl_file_write_all(self->file.fd, data, size, offset, err);
-    tl_file_calls_end(is_slow);
-    tl_file_io_end(self->target.kv);
-    return rc;
-}
-
-tl_code tl_file_append(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, size);
-    return write_all((writer *)base, data, size, TL_OS_AT_POSITION, err);
-}
-
-tl_code tl_file_patch_start(tl_writer *base, const char *data, int64_t size, tl_error *err)
-{
-    return write_all((writer *)base, data, size, 0, err);
-}
-
-/* The kernel copies, or shares the blocks, where it can. Any failure is left for plain reads and
- * writes to get past or to report. */
-tl_code tl_file_append_stored(tl_writer *base, tl_object *object, int64_t offset, int64_t size,
-                              tl_error *err)
-{
-    writer *self = (writer *)base;
-    TL_TRY(tl_file_writer_stage(self, err));
-    tl_scratch buffer = {0};
-    tl_code rc = TL_OK;
-    for (int64_t done = 0; size && !rc; offset += done, size -= done) {
-        done = buffer.data ? 0
-                           : tl_os_copy_range(tl_object_descriptor(object), offset, self->file.fd,
-                                              (size_t)tl_min(size, 64 * TL_MIB));
-        rc = tl_work_check(err);
-        tl_count(tl_file_store.metrics, TL_BYTES_WRITTEN, tl_max(done, 0));
-        if (done > 0) continue;
-        done = tl_min(size, TL_MIB / 2);
-        if (!rc) rc = tl_scratch_reserve(&buffer, done, 0, err);
-        if (!rc) rc = tl_object_read(object, offset, done, buffer.data, err);
-        if (!rc) rc = tl_file_append(base, buffer.data, done, err);
-    }
-    tl_scratch_release(&buffer);
     return rc;
 }
 
@@ -230,14 +177,30 @@ static bool needs_lock_first(const tl_file_target *target, const tl_os_status *o
            !tl_file_goes_by_digest(target->mount, old);
 }
 
+static tl_code sync_value(writer *self, tl_error *err)
+{
+    const int cause = tl_file_sync(self->file.fd);
+    if (cause) return tl_fail_os(err, cause, "Cannot sync");
+    self->is_unsynced = false;
+    if (tl_scope_get(&tl_writing_in_bulk)) tl_os_uncache(self->file.fd);
+    return TL_OK;
+}
+
+/* Nobody else can have met it, and another spelling of its name would have kept it from being made.
+ */
+static bool is_new_in_stage(const writer *self)
+{
+    return self->in_place && self->target.kv->is_stage;
+}
+
 /* Called with the lock. If that turns out to be lost, it sets `*lost` and changes nothing. */
 static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
                        tl_generation *result, bool *lost, tl_error *err)
 {
     const char *path = self->target.path.text;
-    tl_os_status old;
-    TL_TRY(tl_file_check_spelling(self->target.kv, path, NULL, err));
-    int cause = tl_os_stat(path, &old);
+    tl_os_status old = {0};
+    if (!is_new_in_stage(self)) TL_TRY(tl_file_check_spelling(self->target.kv, path, NULL, err));
+    int cause = is_new_in_stage(self) ? ENOENT : tl_os_stat(path, &old);
     if (cause && cause != ENOENT && cause != ENOTDIR)
         return tl_fail_os(err, cause, "Cannot examine");
     const bool folder = old.kind == TL_OS_FOLDER, exists = !cause && !folder && !self->in_place;
@@ -257,6 +220,7 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
         cause = folder ? 0 : tl_os_unlink(path);
         if (cause && cause != ENOENT) return tl_fail_os(err, cause, "Cannot delete");
     } else {
+        if (exists && self->is_unsynced) TL_TRY(sync_value(self, err));
         if (exists) inherit(self, &old);
         tl_private_set_lease(&self->file, 0); /* A renewal would change the generation. */
         tl_os_status status;
@@ -277,6 +241,16 @@ static tl_code publish(writer *self, bool erase, const tl_generation *if_equal,
     return TL_OK;
 }
 
+static tl_code complete(writer *self, const tl_generation *if_equal, tl_error *err)
+{
+    const tl_file_target *target = &self->target;
+    TL_TRY(tl_file_writer_stage(self, err));
+    self->is_unsynced =
+        target->kv->sync && !if_equal && target->mount.is_local && tl_scope_get(&tl_syncing_later);
+    TL_TRY(tl_file_end_appending(self, err));
+    return target->kv->sync && !self->is_unsynced ? sync_value(self, err) : TL_OK;
+}
+
 static tl_code replace(writer *self, bool erase, const tl_generation *if_equal,
                        tl_generation *result, tl_error *err)
 {
@@ -295,23 +269,21 @@ static tl_code replace(writer *self, bool erase, const tl_generation *if_equal,
         if (!if_equal || tl_generation_equal(if_equal, &tl_no_value)) *result = tl_no_value;
         return TL_OK;
     }
-    if (!erase) TL_TRY(tl_file_writer_stage(self, err));
-    cause = !erase && target->kv->sync ? tl_file_sync(self->file.fd) : 0;
-    if (cause) return tl_fail_os(err, cause, "Cannot sync");
-    if (!erase && target->kv->sync && tl_scope_get(&tl_writing_in_bulk))
-        tl_os_uncache(self->file.fd);
+    if (!erase) TL_TRY(complete(self, if_equal, err));
     /* After a cancellation the caller may have changed the source, so nothing more is published. */
     TL_TRY(tl_work_check(err));
     tl_code rc = TL_OK;
     for (bool lost = true; lost && !rc;) {
         lost = false;
-        if (self->lock.fd < 0) TL_TRY(tl_file_lock(target, &self->lock, err));
+        if (self->lock.fd < 0 && !is_new_in_stage(self))
+            TL_TRY(tl_file_lock(target, &self->lock, err));
         rc = publish(self, erase, if_equal, result, &lost, err);
         tl_file_unlock(target, &self->lock);
     }
     if (rc || !result->length) return rc;
     if (target->kv->has_mappings) tl_file_forget(target->path.text);
     if (erase && target->options.tidy) tl_file_tidy(target);
+    if (self->is_unsynced) TL_TRY(tl_file_note_unsynced(target, err));
     return tl_file_note_change(target, err);
 }
 
@@ -328,6 +300,7 @@ static tl_code commit(tl_writer *base, bool erase, const tl_generation *if_equal
 void tl_file_writer_destroy(tl_writer *base)
 {
     writer *self = (writer *)base;
+    tl_scratch_release(&self->buffer);
     tl_private_close(&self->file);
     if (self->staged) tl_os_unlink(self->temporary.text);
     tl_file_unlock(&self->target, &self->lock);
@@ -339,11 +312,14 @@ tl_code tl_file_writer_init(writer *self, const tl_writer_ops *ops, tl_kv *kv, c
 {
     self->base.ops = ops;
     self->lock.fd = self->file.fd = -1;
-    self->staged = self->in_place = false;
-    self->inherited = 0;
+    self->staged = self->in_place = self->is_direct = self->is_unsynced = false;
+    self->inherited = self->written = self->sent = self->buffered = 0;
+    self->buffer = (tl_scratch){0};
     *self->temporary.text = '\0';
     tl_file_target *target = &self->target;
     tl_file_target_init(target, (tl_file_kv *)kv, options);
+    target->mount = target->kv->stage_mount;
+    target->knows_mount = target->kv->is_stage;
     TL_TRY(tl_file_path(target->kv, key, &target->path, err));
     target->options.root_length += strlen(target->path.text) - strlen(key);
     return tl_file_check_unreserved(target->path.text, err);
@@ -360,6 +336,7 @@ tl_code tl_file_begin_write(tl_kv *kv, const char *key, const tl_write_options *
     writer *self = malloc(sizeof *self);
     if (!self) return tl_no_memory(err);
     tl_code rc = tl_file_writer_init(self, &ops, kv, key, options, err);
+    self->is_direct = self->target.kv->will_sync && tl_scope_get(&tl_writing_in_bulk);
     if (!rc && options->exclusive) rc = tl_file_lock(&self->target, &self->lock, err);
     if (rc) tl_file_writer_destroy(&self->base);
     *out = rc ? NULL : &self->base;

@@ -171,6 +171,62 @@ static void direct_reads_give_the_same_bytes_and_leave_the_cache_alone(void)
     tl_os_close(fd);
 }
 
+static bool starts_cached(int fd)
+{
+    void *mapping = NULL;
+    assert_int_equal(tl_os_map_file(fd, 0, TL_OS_DIRECT_UNIT, &mapping), 0);
+    const bool is_cached = tl_os_is_resident(mapping, 1);
+    tl_os_unmap(mapping, TL_OS_DIRECT_UNIT);
+    return is_cached;
+}
+
+/* Unless the file system caches even direct writes. */
+static void expect_uncached(int fd)
+{
+    int probe;
+    char *page = tl_os_map(TL_OS_DIRECT_UNIT);
+    assert_int_equal(tl_os_open_temporary(test_folder, "", &probe), 0);
+    if (tl_os_write_direct(probe, page, TL_OS_DIRECT_UNIT) && !starts_cached(probe))
+        assert_false(starts_cached(fd));
+    tl_os_close(probe);
+    tl_os_unmap(page, TL_OS_DIRECT_UNIT);
+}
+
+static void bulk_writes_give_the_same_bytes_and_leave_the_cache_alone(void)
+{
+    enum { LENGTH = (5 << 20) + 123 };
+    enum { PLAIN, PATCHED, WITH_STORED, SMALL_FIRST, WAYS };
+    char *bytes = random_bytes(LENGTH), *found = zeroed(LENGTH);
+    const tl_kvstore *store = open_folder("{}");
+    ((tl_file_kv *)store->kv)->sync = false; /* As in a stage, so that nothing is uncached. */
+    tl_object *first = NULL, *object;
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_writing_in_bulk, bytes);
+    for (int way = PLAIN; way < WAYS; way++) {
+        tl_writer *writer;
+        OK(tl_kv_begin_write(store, text("%d", way), (tl_write_options){0}, &writer, ERR));
+        for (int64_t at = 0, step, count = 0; at < LENGTH; at += step, count++) {
+            step = tl_min(way == SMALL_FIRST && !at ? 5 : random_in(SIZE, 6 * SIZE), LENGTH - at);
+            OK(way == WITH_STORED && count == 1
+                   ? writer->ops->append_stored(writer, first, at, step, ERR)
+                   : writer->ops->append(writer, bytes + at, step, ERR));
+            if (way != PATCHED || count) continue;
+            OK(writer->ops->patch_start(writer, "patch", 5, ERR));
+        }
+        OK(writer->ops->commit(writer, false, NULL, &(tl_generation){0}, ERR));
+        writer->ops->destroy(writer);
+        OK(tl_kv_open(store, text("%d", way), TL_ACCESS_NOTHING, &object, ERR));
+        assert_int_equal(object->size, LENGTH);
+        if (way == PLAIN) expect_uncached(tl_object_descriptor(first = tl_object_retain(object)));
+        OK(tl_object_read(object, 0, LENGTH, found, ERR));
+        assert_memory_equal(found, way == PATCHED ? "patch" : bytes, 5);
+        assert_memory_equal(found + 5, bytes + 5, LENGTH - 5);
+        tl_object_release(object);
+    }
+    tl_scope_leave(&scope);
+    tl_object_release(first);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -179,6 +235,7 @@ int main(void)
         TEST(nothing_is_mapped_without_the_guard),
         TEST(a_cached_mapping_yields_to_another_writer),
         TEST(direct_reads_give_the_same_bytes_and_leave_the_cache_alone),
+        TEST(bulk_writes_give_the_same_bytes_and_leave_the_cache_alone),
         TEST(a_leftover_lock_file_stops_only_the_lockfile_mode),
         TEST(a_dangling_link_is_not_an_absent_value),
         TEST(a_staged_value_is_as_private_as_the_old_one),

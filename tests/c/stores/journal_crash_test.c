@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "disk.h"
+#include "kv/later_sync.h"
 #include "stores/file/journal/journal.h"
 
 static const char *const keys[] = {"a/c/0/0", "a/c/0/1", "a/c/1/0", "a/zarr.json",
@@ -192,6 +193,35 @@ static void a_power_cut_leaves_all_or_nothing(void)
             assert_true(state || fired);
             expect_recovery_to(state);
         }
+}
+
+static tl_code put_all_and_sync_later(void)
+{
+    tl_flush flush = {0};
+    tl_scope scope;
+    tl_code rc = TL_OK;
+    tl_scope_enter(&scope, &tl_syncing_later, &flush);
+    for (size_t i = 0; i < TL_COUNT(keys) && !rc; i++)
+        rc = tl_kv_put(home, keys[i], "new", 3, NULL, &(tl_generation){0}, ERR);
+    tl_scope_leave(&scope);
+    return tl_kv_flush(home, &flush, rc, ERR);
+}
+
+static void a_later_sync_keeps_all_and_risks_no_old_value(void)
+{
+    start();
+    for (int n = 0, fired = true; fired; n++) {
+        tl_code rc;
+        lay_out();
+        fired = run_broken(put_all_and_sync_later, DISK_KILLS, n, &rc);
+        disk_cut_power(fired ? 50 : 0);
+        for (size_t i = 0; i < TL_COUNT(keys); i++) {
+            value found;
+            if (fired && *before[i] == '-') continue;
+            OK(fetch(home, keys[i], &found, ERR));
+            assert_true(tl_streq(found.text, "new") || (fired && tl_streq(found.text, "old")));
+        }
+    }
 }
 
 static bool interrupt_at(int n)
@@ -409,6 +439,7 @@ int main(void)
         TEST_WITH(a_broken_recovery_changes_nothing, "kill"),
         TEST_WITH(a_broken_recovery_changes_nothing, "power"),
         TEST_WITH(a_broken_recovery_changes_nothing, "power, few links"),
+        TEST(a_later_sync_keeps_all_and_risks_no_old_value),
         TEST(the_next_writer_finishes_the_job),
         TEST(a_copied_or_moved_array_stands_alone),
         TEST(a_link_to_a_key_reads_through_the_commit),

@@ -12,7 +12,6 @@
 #include "ops/checkpoint/checkpoint.h"
 
 enum { ID_DIGITS = 8 };
-#define HINT_EVERY (8 * TL_MIB)
 #define NOTE TL_NOTE_FOLDER "shards"
 
 typedef struct shard {
@@ -175,21 +174,14 @@ static tl_code split(model *m, tl_error *err)
 
 typedef struct shard_writer {
     const tl_saving *saving;
-    const char *key;
-    int64_t hinted;
     tl_tensor_output file;
 } shard_writer;
 
-/* The disk is set to work while the rest is still being copied. */
 static tl_code take_run(void *arg, tl_bytes run, tl_error *err)
 {
     shard_writer *out = arg;
-    const tl_output *output = out->saving->output;
     TL_TRY(tl_tensor_append(&out->file, run, err));
     if (!out->saving->arrays) tl_work_advance(run.size); /* A stream counts its own. */
-    if (out->file.sink->flushed - out->hinted < HINT_EVERY) return TL_OK;
-    out->hinted = out->file.sink->flushed;
-    if (output->ops->written) output->ops->written(output, out->key);
     return TL_OK;
 }
 
@@ -217,7 +209,7 @@ static tl_code write_shard(void *arg, int64_t index, tl_error *err)
     shard *file = &m->shards[index];
     const tl_kvstore *store = m->saving->output->store;
     tl_sink sink = {0};
-    shard_writer out = {.saving = m->saving, .key = file->key, .file = {.sink = &sink}};
+    shard_writer out = {.saving = m->saving, .file = {.sink = &sink}};
     tl_flush flush = {0};
     tl_generation result = {0};
     const tl_write_options options = {

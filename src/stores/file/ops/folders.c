@@ -164,20 +164,3 @@ tl_code tl_folder_sync_all(const char *folder, tl_error *err)
     const tl_code rc = tl_folder_walk(folder, add_to_batch, &s, err);
     return tl_arena_finish(&s.arena, s.is_done ? TL_OK : rc ? rc : sync_batch(&s, err), err);
 }
-
-static tl_code start_sync(void *arg, const char *path, tl_error *err)
-{
-    int fd;
-    if (tl_ends_with(path, "/") || tl_os_open(path, TL_OS_READ, &fd)) return TL_OK;
-    tl_os_start_sync(fd);
-    tl_os_close(fd);
-    return TL_OK;
-}
-
-void tl_path_start_sync(const char *path)
-{
-    if (tl_ends_with(path, "/"))
-        tl_folder_walk(path, start_sync, NULL, NULL);
-    else
-        start_sync(NULL, path, NULL);
-}

@@ -22,7 +22,4 @@ tl_code tl_folder_prepare(const char *path, size_t known, tl_error *err);
 tl_code tl_path_sync(const char *path, tl_error *err);
 tl_code tl_folder_sync_all(const char *folder, tl_error *err);
 
-/* Starts on that for a file, or for the files in a folder. */
-void tl_path_start_sync(const char *path);
-
 #endif

@@ -238,9 +238,15 @@ static tl_code open_stage(tl_output *o, const char *folder, const tl_kvstore **o
     const tl_json *spec =
         tl_json_literal(o->arena, "{\"driver\":\"file\",\"file_io_sync\":false,"
                                   "\"file_io_locking\":{\"mode\":\"non_atomic\"}}");
-    return open_folder(
+    TL_TRY(open_folder(
         o, tl_json_edit(o->arena, spec),
-        tl_arena_printf(o->arena, "%s" FRESH_PREFIX "-%s/%s", self->side, o->id, folder), out, err);
+        tl_arena_printf(o->arena, "%s" FRESH_PREFIX "-%s/%s", self->side, o->id, folder), out,
+        err));
+    tl_file_kv *kv = (tl_file_kv *)(*out)->kv;
+    kv->is_stage = true;
+    kv->will_sync = self->sync;
+    kv->stage_mount = self->lock_target.mount;
+    return TL_OK;
 }
 
 /* A fence never comes back. So if it is there, no call so far has failed for the lack of it. */
@@ -277,14 +283,6 @@ static tl_code begin(tl_output *o, bool resumes, tl_error *err)
     TL_TRY(check_fence(self, tl_folder_prepare(self->data, strlen(self->fence), err), err));
     tl_os_chmod(self->fresh, 0700); /* What it replaces may be private. */
     return open_stage(o, TL_DATA_FOLDER, &o->store, err);
-}
-
-static void written(const tl_output *o, const char *key)
-{
-    const local *self = o->own;
-    tl_path path;
-    snprintf(path.text, sizeof path.text, "%s%s", self->data, key);
-    if (self->sync) tl_path_start_sync(path.text);
 }
 
 typedef struct pruning {
@@ -517,7 +515,6 @@ const tl_output_ops tl_swapping_output = {.swaps = true,
                                           .is_obstructed = is_obstructed,
                                           .check_old = check_old,
                                           .begin = begin,
-                                          .written = written,
                                           .adopt = adopt,
                                           .publish = publish,
                                           .remove = remove_target,

@@ -8,6 +8,9 @@
 #define CHUNK_BYTES (256 * TL_KIB)
 #define FILE_BYTES (64 * TL_MIB)
 
+/* A larger checkpoint would push the training data out of the page cache. */
+#define LEAST_IN_BULK (64 * TL_MIB)
+
 static const char GROUP[] = "{\"node_type\":\"group\",\"zarr_format\":3}";
 
 bool tl_outline_owns(const tl_outline *outline, const char *key)
@@ -161,6 +164,7 @@ static tl_code share_metadata(tl_arena *arena, const tl_kvstore *folder, const t
 typedef struct writing {
     const tl_saving *saving;
     const tl_kvstore *store;
+    bool has_data; /* Or only the metadata is written. */
 } writing;
 
 static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_error *err)
@@ -174,6 +178,7 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     TL_TRY(design(arena, s, t, &metadata, err));
     TL_TRY(s->parts ? share_metadata(arena, folder, &metadata, err)
                     : tl_put_new(folder, TL_ZARR_ROOT, metadata, err));
+    if (!w->has_data) return TL_OK;
     TL_TRY(open_array(arena, folder, metadata, TL_WRITE, &array, err));
     if (!tl_buffer_bytes(&t->buffer)) return TL_OK;
     tl_box box = {.rank = t->buffer.rank};
@@ -186,8 +191,6 @@ static tl_code write_array(const writing *w, int64_t index, tl_arena *arena, tl_
     TL_TRY(t->device ? tl_device_write(t->device, array->driver, &box, &t->buffer, err)
                      : array->driver->ops->write(array->driver, &selection,
                                                  &(tl_source){.data = t->buffer.data}, err));
-    if (!s->parts && tl_buffer_bytes(&t->buffer) >= CHUNK_BYTES && s->output->ops->written)
-        s->output->ops->written(s->output, s->folders[index]);
     tl_work_advance(tl_buffer_bytes(&t->buffer));
     return TL_OK;
 }
@@ -202,8 +205,19 @@ static tl_code write_tensor(void *arg, int64_t index, tl_error *err)
 
 tl_code tl_zarr_write_tensors(tl_saving *s, const tl_kvstore *store, tl_error *err)
 {
-    return tl_parallel_for((int64_t)s->count, 16 * CHUNK_BYTES, write_tensor, &(writing){s, store},
-                           err);
+    int64_t bytes = 0;
+    for (size_t i = 0; i < s->count; i++)
+        bytes = tl_add_saturated(bytes, tl_buffer_bytes(&s->tensors[i].buffer));
+    /* Shared metadata is synced at once, and a sync among the data would wait for all of that. */
+    if (s->parts && s->output->ops->swaps && bytes >= LEAST_IN_BULK)
+        TL_TRY(
+            tl_parallel_for((int64_t)s->count, 0, write_tensor, &(writing){s, store, false}, err));
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_writing_in_bulk, bytes >= LEAST_IN_BULK ? s : NULL);
+    const tl_code rc = tl_parallel_for((int64_t)s->count, 16 * CHUNK_BYTES, write_tensor,
+                                       &(writing){s, store, true}, err);
+    tl_scope_leave(&scope);
+    return rc;
 }
 
 typedef struct groups {

@@ -4,6 +4,7 @@
 
 #include "formats/tree_nodes.h"
 #include "formats/zarr/ops/checkpoint/layout.h"
+#include "kv/later_sync.h"
 
 enum { MOST_PARTS = 1 << 20 };
 
@@ -55,6 +56,18 @@ static tl_code describe_pieces(tl_saving *s, tl_json *pieces, tl_error *err)
     return TL_OK;
 }
 
+/* Nothing counts before the receipt is finished, so local files are synced together. */
+static tl_code write_pieces(tl_saving *s, const tl_kvstore *data, tl_error *err)
+{
+    tl_flush flush = {0};
+    tl_scope scope;
+    tl_scope_enter(&scope, &tl_syncing_later, s->output->ops->swaps ? &flush : NULL);
+    const tl_code rc = tl_zarr_write_tensors(s, data, err);
+    tl_scope_leave(&scope);
+    if (!rc) tl_saving_let_go(s);
+    return s->output->ops->swaps ? tl_kv_flush(data, &flush, rc, err) : rc;
+}
+
 tl_code tl_save_part(tl_saving *s, tl_error *err)
 {
     tl_arena *arena = &s->base.arena;
@@ -80,8 +93,7 @@ tl_code tl_save_part(tl_saving *s, tl_error *err)
     tl_json_set(arena, receipt.json, "attrs", s->attrs);
     tl_json_set(arena, receipt.json, "pieces", pieces);
     TL_TRY(tl_receipt_begin(arena, &receipt, err));
-    TL_TRY(tl_zarr_write_tensors(s, data, err));
-    tl_saving_let_go(s);
+    TL_TRY(write_pieces(s, data, err));
     return tl_receipt_finish(arena, &receipt, err);
 }
 
