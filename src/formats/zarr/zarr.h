@@ -253,6 +253,9 @@ void tl_zarr3_add_names_and_units(tl_arena *arena, const tl_schema *schema, tl_j
 /* Our default for chunks of so many elements: a compressor, and a checksum in it or after it. */
 const tl_json *tl_zarr3_usual_codecs(tl_arena *arena, const tl_dtype *dtype, int64_t elements);
 
+/* The default where blosc or crc32c does not suit. */
+const tl_json *tl_zarr3_checked_zstd(tl_arena *arena);
+
 /* The shapes of the chunks that are read and written: for a regular grid, and for a rectilinear one
  * as tl_zarr3_parse_rectilinear sums it up. */
 tl_code tl_zarr3_choose_chunks(const tl_schema *schema, bool shorthand, const int64_t *shape,

@@ -91,7 +91,7 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
     if (chosen || (passes_on && old.name))
         TL_TRY(spell(arena, jobs, c, chunks.are_sharded, spec, err));
     else if (jobs->spell_usual_codec)
-        jobs->spell_usual_codec(arena, chunks.dtype, chunks.elements, chunks.are_sharded, spec);
+        jobs->spell_usual_codec(arena, &chunks, original->attributes, spec);
     else
         return TL_OK;
     TL_TRY(tl_arena_check(arena, TL_OK, err));

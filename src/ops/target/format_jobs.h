@@ -29,6 +29,14 @@ typedef struct tl_codec_summary {
     const char *lossy;      /* The name of a codec that may change values, or NULL. */
 } tl_codec_summary;
 
+/* The chunks of a new array, as far as they are known before its codec is. */
+typedef struct tl_new_chunks {
+    const tl_dtype *dtype;
+    int64_t elements;
+    bool are_sharded;
+    bool are_the_same; /* As the original's. */
+} tl_new_chunks;
+
 /* Where xarray looks for the value that marks missing ones. */
 typedef enum tl_marking {
     TL_MARKED_BY_ATTRIBUTE, /* In "_FillValue". */
@@ -119,11 +127,11 @@ typedef struct tl_format_jobs {
                            tl_json *codec, tl_error *err);
 
     const tl_format *other_version; /* Its groups do not see members of this format. */
-    /* As `spell_codec`, with what chunks of so many elements get unless the caller chooses. The
-     * format then has our own default chunks too. Without it, a new array gets the codec of an
+    /* As `spell_codec`, with what an array with these attributes gets unless the caller chooses.
+     * The format then has our own default chunks too. Without it, a new array gets the codec of an
      * original of the same format if `passes_on` agrees, and else what `create` chooses. */
-    void (*spell_usual_codec)(tl_arena *arena, const tl_dtype *dtype, int64_t elements,
-                              bool sharded, tl_json *codec);
+    void (*spell_usual_codec)(tl_arena *arena, const tl_new_chunks *chunks,
+                              const tl_json *attributes, tl_json *codec);
     bool (*passes_on)(const char *name, bool has_new_type);
     /* Whether a spec says itself how its chunks are sharded. */
     bool (*says_shards)(const tl_json *spec);

@@ -52,14 +52,6 @@ tl_code tl_target_publish(const tl_destination *place, const char *folder, const
 
 /* ---- codec.c ---- */
 
-/* The chunks of a new array, as far as they are known before its codec is. */
-typedef struct tl_new_chunks {
-    const tl_dtype *dtype;
-    int64_t elements;
-    bool are_sharded;
-    bool are_the_same; /* As the original's. */
-} tl_new_chunks;
-
 /* The codec spec of a new array, or NULL for what the format's `create` chooses. For the same
  * chunks it may be the original's own, shards and all; then `*is_kept` is set. */
 tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_original *original,

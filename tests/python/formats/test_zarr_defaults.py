@@ -113,6 +113,22 @@ def test_what_blosc_does_not_suit_has_zstd(path, dtype, chunk):
     assert codecs_of(path) == [{"name": "zstd", "configuration": {"checksum": True, "level": 3}}]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_gdal_reads_a_copy_of_a_raster(tmp_path):
+    rasterio = pytest.importorskip("rasterio")
+    values = measured("uint16")[0]
+    place = {
+        "dtype": "uint16",
+        "crs": "EPSG:4326",
+        "transform": rasterio.Affine(0.1, 0, 5, 0, -0.1, 50),
+    }
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 203, 151, 1, **place) as file:
+        file.write(values, 1)
+    ts.copy(tmp_path / "a.tif", tmp_path / "a.zarr")
+    with rasterio.open(tmp_path / "a.zarr") as file:
+        np.testing.assert_array_equal(file.read().squeeze(), values)
+
+
 def test_to_zarr_keeps_what_is_chosen_or_stored(tmp_path):
     data = xr.Dataset({name: ("t", np.arange(300.0)) for name in ("plain", "packed", "chosen")})
     data["text"] = ("t", np.array(["a"] * 300, object))

@@ -74,10 +74,20 @@ static tl_code spell_codec(tl_arena *arena, const char *id, tl_json *options, bo
     return TL_OK;
 }
 
-static void spell_usual_codec(tl_arena *arena, const tl_dtype *dtype, int64_t elements,
-                              bool sharded, tl_json *codec)
+static bool is_raster(const tl_json *attributes)
 {
-    set_codecs(arena, tl_zarr3_usual_codecs(arena, dtype, elements), sharded, codec);
+    return tl_json_get(attributes, "_CRS") || tl_json_get(attributes, "spatial:transform");
+}
+
+/* GDAL 3.12 has no crc32c. */
+static void spell_usual_codec(tl_arena *arena, const tl_new_chunks *chunks,
+                              const tl_json *attributes, tl_json *codec)
+{
+    set_codecs(arena,
+               is_raster(attributes)
+                   ? tl_zarr3_checked_zstd(arena)
+                   : tl_zarr3_usual_codecs(arena, chunks->dtype, chunks->elements),
+               chunks->are_sharded, codec);
 }
 
 static bool same_encoding(const tl_description *a, const tl_description *b)
@@ -91,7 +101,7 @@ static void choose_raster_fill(const tl_design *g)
     const tl_target *t = g->target;
     const tl_json *old = t->source.stored ? t->source.stored->stored : NULL;
     if ((g->schema->fill && !tl_json_is(tl_json_get(old, "fill_value"), TL_JSON_NULL)) ||
-        (!tl_json_get(t->attributes, "_CRS") && !tl_json_get(t->attributes, "spatial:transform")))
+        !is_raster(t->attributes))
         return;
     const tl_dtype *dtype = g->schema->dtype;
     char *nan;

@@ -41,18 +41,23 @@ void tl_zarr3_choose_in_rectilinear(const tl_schema *schema, const int64_t *larg
     }
 }
 
+const tl_json *tl_zarr3_checked_zstd(tl_arena *arena)
+{
+    return tl_json_literal(
+        arena, "[{\"name\":\"zstd\",\"configuration\":{\"checksum\":true,\"level\":3}}]");
+}
+
 /* Blosc is the one standard codec that shuffles, but it takes no chunk of 2 GiB, and has no planes
  * for wide elements. bench/defaults.py measures the choice. */
 const tl_json *tl_zarr3_usual_codecs(tl_arena *arena, const tl_dtype *dtype, int64_t elements)
 {
-    const bool has_planes = !tl_dtype_is_text(dtype) && dtype->size <= TL_MAX_SCALAR &&
-                            tl_mul_saturated(elements, dtype->size) <= TL_GIB;
+    if (tl_dtype_is_text(dtype) || dtype->size > TL_MAX_SCALAR ||
+        tl_mul_saturated(elements, dtype->size) > TL_GIB)
+        return tl_zarr3_checked_zstd(arena);
     return tl_json_literal(
-        arena, has_planes
-                   ? tl_arena_printf(arena,
-                                     "[{\"name\":\"blosc\",\"configuration\":{\"cname\":\"zstd\","
-                                     "\"clevel\":1,\"shuffle\":\"shuffle\",\"typesize\":%d,"
-                                     "\"blocksize\":0}},{\"name\":\"crc32c\"}]",
-                                     dtype->size)
-                   : "[{\"name\":\"zstd\",\"configuration\":{\"checksum\":true,\"level\":3}}]");
+        arena, tl_arena_printf(arena,
+                               "[{\"name\":\"blosc\",\"configuration\":{\"cname\":\"zstd\","
+                               "\"clevel\":1,\"shuffle\":\"shuffle\",\"typesize\":%d,"
+                               "\"blocksize\":0}},{\"name\":\"crc32c\"}]",
+                               dtype->size));
 }
