@@ -22,7 +22,7 @@ static tl_bytes sample(int element_size, int64_t size, int64_t noise)
     char *data = zeroed(size);
     memcpy(data, random_bytes(noise), (size_t)noise);
     for (int64_t i = noise; i < size; i++)
-        data[i] = (char)(i / element_size >> 4 * (i % element_size));
+        data[i] = (char)(i / element_size >> 4 * (i % element_size % 16));
     return (tl_bytes){data, size};
 }
 
