@@ -60,8 +60,8 @@ const tl_format_jobs *const tl_all_format_jobs[] = {
     NULL,
 };
 
-extern const tl_convention tl_channel_names_convention;
-const tl_convention *const tl_conventions[] = {&tl_channel_names_convention, &tl_ome_convention,
+extern const tl_convention tl_channel_lists_convention;
+const tl_convention *const tl_conventions[] = {&tl_channel_lists_convention, &tl_ome_convention,
                                                &tl_nczarr_convention, &tl_geozarr_convention, NULL};
 
 extern const tl_virtual_format tl_zarr2_virtual_format;

@@ -93,7 +93,8 @@ static void calibrate(tl_arena *arena, const char *text, char name, double step,
                                text_of(arena, text, "unit", NULL));
     axis->unit = tl_tiff_unit(arena, step, unit);
     const double origin = tl_imagej_number(text, tl_arena_printf(arena, "%corigin", name), 0);
-    if (origin != 0) axis->position = axis->counted = -origin * axis->unit.multiplier;
+    const double size = axis->unit.multiplier > 0 ? axis->unit.multiplier : 1;
+    if (origin != 0) axis->position = axis->counted = -origin * size;
 }
 
 static double step_of(tl_tiff_loader *l, int resolution_tag)

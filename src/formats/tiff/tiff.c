@@ -162,6 +162,8 @@ static tl_code describe_pages(tl_description *description, tl_tiff_loader *l, in
     TL_TRY(tl_geotiff_attributes(arena, &l->tiff, directory, &description->attributes, err));
 
     const tl_tiff_geometry *g = &a->pages->coding->geometry;
+    TL_TRY(tl_geotiff_add_packing(arena, &l->tiff, directory, g->samples, &description->attributes,
+                                  err));
     const int64_t shape[] = {a->count, g->height, g->width, g->samples};
     static const char *const labels[] = {"page", "y", "x", "band"};
     a->y_dim = a->leading = a->count > 1;

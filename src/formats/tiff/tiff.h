@@ -268,4 +268,10 @@ void tl_tiff_decoder_end(tl_tiff_decoder *decoder);
 tl_code tl_geotiff_attributes(tl_arena *arena, tl_tiff *tiff, int64_t directory,
                               const tl_json **out, tl_error *err);
 
+/* ---- geotiff_bands.c ---- */
+
+/* Adds the scales and offsets of its bands to those, which may be NULL. */
+tl_code tl_geotiff_add_packing(tl_arena *arena, tl_tiff *tiff, int64_t directory, int64_t bands,
+                               const tl_json **attributes, tl_error *err);
+
 #endif

@@ -112,6 +112,8 @@ static file *stk(void)
 
 static file *geotiff(void)
 {
+    static const char bands[] = "<G><Item sample='0' role='scale'>2</Item>"
+                                "<Item sample='9' role='offset'>1</Item></G>";
     file *f = begin();
     const tag more[] = {{33550, DOUBLE, 3, PUT(f, double, 2, 2, 0)},
                         {33922, DOUBLE, 6, PUT(f, double, 0, 0, 0, 50, 60, 0)},
@@ -120,6 +122,7 @@ static file *geotiff(void)
                              1, 1, 3080, 34736, 1, 0)},
                         {34736, DOUBLE, 1, PUT(f, double, 9)},
                         {34737, ASCII, 3, 'a' | '|' << 8},
+                        {42112, ASCII, sizeof bands, put(f, bands, sizeof bands)},
                         {0}};
     for (int i = 0; i < PLANES; i++) add_page(f, i, 1, true, i ? NULL : more);
     return f;

@@ -57,5 +57,6 @@ def seeds(folder):
     keys = (1, 1, 1, 4, 1026, 34737, 2, 0, 2057, 34736, 1, 0, 3075, 0, 1, 15, 3081, 34736, 1, 1)
     tags = [(34735, "H", 20, keys), (34736, "d", 2, (6e6, 70)), (34737, "s", 0, "a|")]
     tags += [(33550, "d", 3, (1, 1, 0)), (33922, "d", 6, (0, 0, 0, 5, 6, 0)), (42113, "s", 0, "9")]
+    tags += [(42112, "s", 0, '<G><Item sample="0" role="scale">2</Item></G>')]
     yield bundle({"a": written(ramp(3, 4), extratags=tags)})
     yield bundle({f"z{n}.tif": written(ramp(3, 4), imagej=True) for n in (9, 10)})

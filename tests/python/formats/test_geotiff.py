@@ -86,6 +86,22 @@ def test_the_transform_follows_crops(tmp_path):
     assert "spatial:transform" not in tl.open(tmp_path / "d/1").result().attrs
 
 
+def test_scales_and_offsets_go_with_a_copy(tmp_path):
+    write(file := tmp_path / "a.tif")
+    with rasterio.open(file, "r+") as raster:
+        raster.scales, raster.offsets = (0.25, 0.25), (-3, -3)
+    with rioxarray.open_rasterio(file, mask_and_scale=True) as theirs:
+        assert_array_equal(copied(file, tmp_path / "b").transpose(*theirs.dims), theirs)
+        assert tl.stats(file)["max"] == theirs.max()
+
+    with rasterio.open(file, "r+") as raster:
+        raster.offsets = (0, 7)
+    attrs = tl.open(file).result().attrs
+    assert (attrs["scales"], attrs["offsets"]) == ([0.25, 0.25], [0, 7])
+    assert "scale_factor" not in attrs
+    assert copied(file, tmp_path / "c", select="band=1:").attrs["offsets"] == [7]
+
+
 def test_a_copy_warns_of_a_system_that_it_cannot_spell(tmp_path):
     write(tmp_path / "a.tif", "+proj=tmerc +lon_0=11 +datum=WGS84")
     assert not tl.copy(tmp_path / "a.tif", tmp_path / "a")["warnings"]
