@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 
 #include "platform/memory.h"
-#include "platform/os.h"
 
 /* The heaps are the application's too, and it cannot allocate from the one that is being trimmed.
  * Where they are large that takes long, so the pause before the next trim is this much longer. */
@@ -19,8 +18,6 @@ bool tl_heap_trim_if_due(double now)
     if (now < seen || !atomic_compare_exchange_strong(&due, &seen, now + TL_TRIM_SECONDS) ||
         seen == 0)
         return false;
-    const double start = tl_os_monotonic();
-    tl_os_trim_heaps();
-    due = now + fmax(TL_TRIM_SECONDS, PAUSE_PER_SECOND * (tl_os_monotonic() - start));
+    due = now + fmax(TL_TRIM_SECONDS, PAUSE_PER_SECOND * tl_os_trim_heaps());
     return true;
 }

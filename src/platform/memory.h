@@ -25,8 +25,9 @@ void tl_os_populate(void *memory, size_t size);
 /* Lets the system reclaim whole pages until they are next written. */
 void tl_os_abandon(void *memory, size_t size);
 
-/* Has malloc give its free pages back, where it needs to be asked. */
-void tl_os_trim_heaps(void);
+/* Has malloc give its free pages back, where it needs to be asked. Returns the seconds of
+ * processor time that this took. */
+double tl_os_trim_heaps(void);
 
 /* Map part of a file, from an offset that is a whole number of pages. The first is read-only. What
  * is written to the second stays in this process. They return 0 or an errno value. */

@@ -10,11 +10,13 @@
 /* Advice from Linux 5.14 and 6.13 on, and a call from 6.5 on. */
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23, INSTALL_GUARD = 102, CACHESTAT = 451 };
 
-void tl_os_trim_heaps(void)
+double tl_os_trim_heaps(void)
 {
+    const double start = tl_posix_seconds(CLOCK_THREAD_CPUTIME_ID);
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+    return tl_posix_seconds(CLOCK_THREAD_CPUTIME_ID) - start;
 }
 
 void *tl_os_map_huge(size_t size)

@@ -5,8 +5,9 @@
 
 #include "platform/posix/posix.h"
 
-void tl_os_trim_heaps(void)
+double tl_os_trim_heaps(void)
 {
+    return 0;
 }
 
 void *tl_os_map_huge(size_t size)

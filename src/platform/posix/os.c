@@ -7,7 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
-static double seconds_on(clockid_t clock)
+#include "platform/posix/posix.h"
+
+double tl_posix_seconds(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -16,12 +18,12 @@ static double seconds_on(clockid_t clock)
 
 double tl_os_monotonic(void)
 {
-    return seconds_on(CLOCK_MONOTONIC);
+    return tl_posix_seconds(CLOCK_MONOTONIC);
 }
 
 double tl_os_time(void)
 {
-    return seconds_on(CLOCK_REALTIME);
+    return tl_posix_seconds(CLOCK_REALTIME);
 }
 
 int tl_os_secret(void *bytes, size_t size)
