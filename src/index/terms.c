@@ -90,12 +90,25 @@ static int64_t scan_mask(const tl_term *term, positions *p)
 {
     int64_t origin[TL_MAX_RANK] = {0}, position[TL_MAX_RANK] = {0}, found = 0;
     if (tl_product(term->rank, term->shape, 1) == 0) return 0;
+    if (!term->rank) return *element_at(term, position, 1) != 0;
+    const int last = term->rank - 1;
+    const int64_t width = term->shape[last], step = term->strides ? term->strides[last] : 1;
     do {
-        if (!*element_at(term, position, 1)) continue;
-        for (int d = 0; p->values && d < term->rank; d++)
-            p->values[d * p->count + found] = position[d];
-        found++;
-    } while (tl_next_position(term->rank, origin, term->shape, position));
+        const char *row = element_at(term, position, 1);
+        const int64_t first = found;
+        if (!p->values) {
+            for (int64_t i = 0; i < width; i++) found += row[i * step] != 0;
+            continue;
+        }
+        /* Each position is written, and stays only if it is selected. That spares a branch. */
+        int64_t *columns = p->values + last * p->count;
+        for (int64_t i = 0, count = p->count; i < width && found < count; i++) {
+            columns[found] = i;
+            found += row[i * step] != 0;
+        }
+        for (int d = 0; d < last; d++)
+            for (int64_t k = first; k < found; k++) p->values[d * p->count + k] = position[d];
+    } while (tl_next_position(last, origin, term->shape, position));
     return found;
 }
 
