@@ -170,10 +170,15 @@ tl_future *tl_future_start(tl_future *future)
     return future;
 }
 
+/* The last future that this thread tried inline, until it waits for that. It is only compared. */
+static _Thread_local const void *unawaited;
+
 tl_future *tl_future_start_here(tl_future *future)
 {
     if (future == &no_memory) return future;
     tl_task *task = &future->task;
+    task->work.is_pipelined = unawaited != NULL;
+    unawaited = future;
     task->work.no_wait = true;
     tl_work *previous = tl_work_enter(&task->work);
     run_task(task);
@@ -258,6 +263,7 @@ bool tl_future_await(tl_future *future, double seconds)
 /* The application calls this one, perhaps from a callback. */
 bool tl_future_wait(tl_future *future, double seconds)
 {
+    if (future == unawaited) unawaited = NULL;
     if (is_done(future)) return true;
     tl_keep_thread_begin();
     const bool done = tl_future_await(future, seconds);

@@ -52,6 +52,7 @@ typedef struct tl_work {
     atomic_bool cancelled;
     /* Runs on a caller's thread: fail with TL_WOULD_BLOCK rather than wait. */
     bool no_wait;
+    bool is_pipelined;      /* While `no_wait`: the caller has not waited for its last such work. */
     bool saw_guard;         /* While `no_wait`: tl_guard_ready has said yes. */
     int helpers;            /* The pool's count of those that help with its loops. */
     struct tl_batch *batch; /* The read batch, joined at the monotonic time `joined_at`. */

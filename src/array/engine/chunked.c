@@ -5,8 +5,10 @@
 
 #include "codec/dense.h"
 
-/* Decoding more than this is worth another thread. */
+/* Decoding more than this is worth another thread. Far less is, if the caller goes on to start more
+ * reads, since those can then use all cores. */
 #define QUICK_DECODED_BYTES TL_MIB
+#define PIPELINED_DECODED_BYTES (16 * TL_KIB)
 enum { QUICK_CHUNKS = 32, QUICK_ROWS = 1024 };
 
 static tl_description *allocate(const tl_format *format, const tl_json *spec)
@@ -199,7 +201,9 @@ static bool is_quick(tl_driver *base, const tl_selection *selection)
     tl_box box;
     tl_selection_bounds(selection, &box);
     const int64_t chunks = count_cells(&base->read_grid, selection, &box);
-    if (chunks <= QUICK_CHUNKS) return chunks * driver->decoded_per_chunk <= QUICK_DECODED_BYTES;
+    const tl_work *work = tl_work_current();
+    const int64_t most = work && work->is_pipelined ? PIPELINED_DECODED_BYTES : QUICK_DECODED_BYTES;
+    if (chunks <= QUICK_CHUNKS) return chunks * driver->decoded_per_chunk <= most;
     int64_t last_only[TL_MAX_RANK] = {0};
     last_only[base->rank - 1] = 1;
     return !driver->decoded_per_chunk &&

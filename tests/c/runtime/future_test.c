@@ -60,6 +60,28 @@ static void cleanup_comes_once_and_before_the_result(void)
     }
 }
 
+static tl_code note_pipelining(void *seen, tl_future *future, tl_error *err)
+{
+    *(bool *)seen = tl_work_current()->is_pipelined;
+    return TL_OK;
+}
+
+static void leave_alone(void *arg)
+{
+}
+
+static void inline_work_knows_whether_its_caller_runs_ahead(void)
+{
+    bool seen[4];
+    tl_future *futures[4];
+    for (int i = 0; i < 4; i++) {
+        futures[i] = tl_future_start_here(tl_future_create(note_pipelining, leave_alone, &seen[i]));
+        if (i != 1) OK(tl_future_result(futures[i], ERR));
+    }
+    assert_true(!seen[1] && seen[2] && !seen[3]);
+    for (int i = 0; i < 4; i++) tl_future_release(futures[i]);
+}
+
 static void finish_promise(tl_future *future, void *promise)
 {
     tl_promise_finish(promise, NULL);
@@ -101,6 +123,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_promise_finishes_once),
         TEST(cleanup_comes_once_and_before_the_result),
+        TEST(inline_work_knows_whether_its_caller_runs_ahead),
         TEST(released_work_still_runs),
         TEST(a_forked_child_starts_afresh),
     };
