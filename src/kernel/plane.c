@@ -11,6 +11,10 @@ TL_INLINE void copy_line_of(size_t size, char *restrict to, const char *restrict
     const int64_t step = (int64_t)size;
     if (line.to == step && line.from == 2 * step)
         for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from + i * 2 * step, size);
+    else if (line.to == step && line.from == 3 * step)
+        for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from + i * 3 * step, size);
+    else if (line.to == step && line.from == 4 * step)
+        for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from + i * 4 * step, size);
     else if (line.to == step && line.from == -step)
         for (int64_t i = 0; i < line.count; i++) memcpy(to + i * step, from - i * step, size);
     else
@@ -128,9 +132,10 @@ void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
         run_rows(to, from, rows, columns, op);
         return;
     }
-    int tile = !op->run && columns.to == op->size && rows.from == op->size && rows.to != 0
-                   ? tl_transpose_tiles(to, from, rows, columns, op->size)
-                   : 0;
+    const bool transposes =
+        !op->run && columns.to == op->size && rows.from == op->size && rows.to != 0;
+    if (transposes && tl_transpose_channels(to, from, rows, columns, op->size)) return;
+    const int tile = transposes ? tl_transpose_tiles(to, from, rows, columns, op->size) : 0;
     int64_t rows_done = tile ? rows.count / tile * tile : 0;
     int64_t columns_done = tile ? columns.count / tile * tile : 0;
     run_blocks(

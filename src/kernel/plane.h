@@ -12,6 +12,9 @@ void tl_plane_run(char *to, const char *from, tl_line rows, tl_line columns,
  */
 int tl_transpose_tiles(char *to, const char *from, tl_line rows, tl_line columns, int size);
 
+/* Copies all of such a plane, if one side has adjacent pixels of two to four channels. */
+bool tl_transpose_channels(char *to, const char *from, tl_line rows, tl_line columns, int size);
+
 /* As tl_plane_run, but past the cache unless that would be slower. Other cores see the elements
  * after tl_stream_end. */
 void tl_plane_stream(char *to, const char *from, tl_line rows, tl_line columns,

@@ -191,9 +191,55 @@ static tl_code reduce(tl_reduction reduction, bool is_running, const tl_buffer *
     return reduce_block(&b, reduction, is_running, to->data, from->data, err);
 }
 
+/* Whether the last dimension is a few channels, each of which is reduced by itself. */
+static bool has_short_rows(const tl_buffer *from, const int64_t *factors)
+{
+    enum { SHORT_ROW = 8 };
+    const int last = from->rank - 1;
+    return last > 0 && factors[last] == 1 && from->shape[last] <= SHORT_ROW &&
+           from->shape[last - 1] > SHORT_ROW;
+}
+
+static void swap_last_two(int64_t *values, int rank)
+{
+    const int64_t last = values[rank - 1];
+    values[rank - 1] = values[rank - 2];
+    values[rank - 2] = last;
+}
+
+static tl_buffer with_last_two_swapped(tl_buffer buffer)
+{
+    swap_last_two(buffer.shape, buffer.rank);
+    swap_last_two(buffer.strides, buffer.rank);
+    return buffer;
+}
+
+/* Gives each channel rows of its own, which are long enough for vectors. The order of the elements
+ * within a window stays. */
+static tl_code reduce_by_channel(tl_reduction reduction, const tl_buffer *to, const tl_buffer *from,
+                                 const int64_t *factors, const int64_t *skipped, tl_error *err)
+{
+    const int rank = from->rank;
+    const tl_buffer source = with_last_two_swapped(*from), target = with_last_two_swapped(*to);
+    int64_t new_factors[TL_MAX_RANK], new_skipped[TL_MAX_RANK];
+    swap_last_two(memcpy(new_factors, factors, (size_t)rank * sizeof *factors), rank);
+    swap_last_two(memcpy(new_skipped, skipped, (size_t)rank * sizeof *skipped), rank);
+    tl_temporary in = {0}, out = {0};
+    tl_code rc = tl_temporary_create(&in, from->dtype, rank, source.shape, err);
+    if (!rc) rc = tl_temporary_create(&out, from->dtype, rank, target.shape, err);
+    if (!rc) rc = tl_buffer_convert(&in.buffer, &source, err);
+    if (!rc) rc = tl_reduce(reduction, &out.buffer, &in.buffer, new_factors, new_skipped, err);
+    if (!rc) rc = tl_buffer_convert(&target, &out.buffer, err);
+    tl_temporary_release(&in);
+    tl_temporary_release(&out);
+    return rc;
+}
+
 tl_code tl_reduce(tl_reduction reduction, const tl_buffer *to, const tl_buffer *from,
                   const int64_t *factors, const int64_t *skipped, tl_error *err)
 {
+    if (has_short_rows(from, factors))
+        return reduce_by_channel(reduction, to, from, factors, skipped, err);
     const tl_dtype *carrier = carrier_of(from->dtype);
     if (carrier == from->dtype) return reduce(reduction, false, to, from, factors, skipped, err);
     tl_temporary out;

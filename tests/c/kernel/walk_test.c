@@ -63,6 +63,30 @@ static void walks_move_every_element_and_nothing_else(void)
     }
 }
 
+static void pixels_and_planes_of_a_few_channels(void)
+{
+    for (int round = 0; round < 200; round++) {
+        const int size = 1 << round % 4;
+        const int64_t count = random_in(2, 5), pixels = random_in(2, 150),
+                      plane = (pixels + 1) * size;
+        const char *planes = random_bytes(count * plane - size);
+        char *joined = zeroed(pixels * count * size), *split = zeroed(count * plane - size);
+        const tl_element_op copy = {.size = size};
+        tl_walk_run(&(tl_walk){2, {{pixels, count * size, size}, {count, size, plane}}}, joined,
+                    planes, &copy);
+        tl_walk_run(&(tl_walk){2, {{count, plane, size}, {pixels, size, count * size}}}, split,
+                    joined, &copy);
+        for (int64_t i = 0; i < pixels * count; i++) {
+            const int64_t at = i % count * plane + i / count * size;
+            assert_memory_equal(joined + i * size, planes + at, (size_t)size);
+            assert_memory_equal(split + at, planes + at, (size_t)size);
+        }
+        tl_walk_run(&(tl_walk){1, {{pixels, size, count * size}}}, split,
+                    joined + (count - 1) * size, &copy);
+        assert_memory_equal(split, planes + (count - 1) * plane, (size_t)(pixels * size));
+    }
+}
+
 static void streamed_rows_start_and_end_anywhere(void)
 {
     for (int round = 0; round < 400; round++) {
@@ -129,6 +153,7 @@ int main(void)
         WALK("complex64"),
         WALK("complex128"),
         TEST(one_changed_byte_is_noticed),
+        TEST(pixels_and_planes_of_a_few_channels),
         TEST(streamed_rows_start_and_end_anywhere),
         TEST(streamed_operations_take_rows_of_any_length),
     };

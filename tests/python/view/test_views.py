@@ -451,3 +451,14 @@ def test_metrics_reach_a_pushgateway(monkeypatch):
 def test_labels_cannot_drive_a_terminal():
     shown = repr(tl.IndexDomain(shape=[1], labels=["é\x9b2J\u202e\x7f"]))
     assert shown.isprintable() and "é" in shown
+
+
+@pytest.mark.parametrize("method", ["mean", "max", "median", "mode"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_channels_that_come_last_are_downsampled_apart(method, dtype):
+    values = np.random.default_rng(1).integers(0, 99, (13, 75, 3)).astype(dtype)
+    ours, theirs = (
+        library.downsample(library.array(values)[1:, 2:], [2, 3, 1], method).read().result()
+        for library in (tl, ts)
+    )
+    assert np.array_equal(ours, theirs)
