@@ -6,6 +6,8 @@
 /* Fortran order is mostly read into C order, and transposing wants whole cache lines. */
 #define THICKEST_SLAB (32 * TL_MIB)
 #define READ_AHEAD_BYTES (128 * TL_KIB)
+/* Opening the file would cost more than the read, so even one run comes from a kept mapping. */
+#define TINY_BYTES (16 * TL_KIB)
 
 /* Shows packed elements as a byte each. It lives on the stack. */
 typedef struct unpacked {
@@ -115,7 +117,9 @@ static bool is_scattered(const tl_codec *base, const tl_selection *selection)
     const tl_flat *codec = (const tl_flat *)base;
     const int size = base->dtype->size;
     const int64_t span = tl_dense_span(selection, codec->strides, size).size;
-    if (codec->bits || span / size <= tl_selection_count(selection)) return false;
+    if (codec->bits) return false;
+    if (span / size <= tl_selection_count(selection))
+        return span <= TINY_BYTES && !tl_work_may_wait();
     const int64_t runs = tl_dense_run_count(selection, codec->strides, size);
     return !tl_work_may_wait() || span / runs <= READ_AHEAD_BYTES;
 }
