@@ -3,6 +3,7 @@
 #include "util/table.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -210,24 +211,18 @@ static const tl_json *number(tl_arena *arena, const char *text)
     return tl_json_scalar(arena, TL_JSON_NUMBER, text, strlen(text));
 }
 
-/* Opening an array makes several, and snprintf would take a tenth of its time. */
-static const tl_json *integer(tl_arena *arena, bool is_negative, uint64_t magnitude)
-{
-    char text[24], *const end = text + sizeof text, *start = end;
-    do *--start = (char)('0' + magnitude % 10);
-    while (magnitude /= 10);
-    if (is_negative) *--start = '-';
-    return tl_json_scalar(arena, TL_JSON_NUMBER, start, (size_t)(end - start));
-}
-
 const tl_json *tl_json_int(tl_arena *arena, int64_t value)
 {
-    return integer(arena, value < 0, value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
+    char text[24];
+    snprintf(text, sizeof text, "%" PRId64, value);
+    return number(arena, text);
 }
 
 const tl_json *tl_json_uint(tl_arena *arena, uint64_t value)
 {
-    return integer(arena, false, value);
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    return number(arena, text);
 }
 
 const tl_json *tl_json_double(tl_arena *arena, double value)

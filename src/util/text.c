@@ -1,10 +1,8 @@
 /* Text helpers. */
 #include "util/text.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <locale.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -183,78 +181,8 @@ double tl_parse_double(const char *text, char **end)
     return value;
 }
 
-/* `digits` times ten to the power of minus `decimals`. */
-typedef struct decimal {
-    uint64_t digits;
-    int decimals;
-    bool reads_back; /* The nearest double is the one that it was rounded from. */
-} decimal;
-
-/* Rounds as printf does, with exact integers. False outside the range in which "%g" has no
- * exponent. */
-static bool round_decimal(double value, int count, decimal *out)
-{
-    __extension__ typedef unsigned __int128 wide;
-    static const double powers[] = {1e-4, 1e-3, 1e-2, 1e-1, 1e0,  1e1,  1e2,  1e3,  1e4,  1e5,
-                                    1e6,  1e7,  1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-    const double magnitude = fabs(value);
-    if (!(magnitude >= powers[0] && magnitude < powers[4 + tl_min(count, DBL_DIG)])) return false;
-    int exponent, place = 0;
-    const uint64_t significand = (uint64_t)(frexp(magnitude, &exponent) * 0x1p53);
-    while (magnitude >= powers[place + 1]) place++;
-    out->decimals = count + 3 - place;
-    wide scale = 1;
-    for (int i = 0; i < out->decimals; i++) scale *= 10;
-    const int shift = DBL_MANT_DIG - exponent;
-    const wide exact = significand * scale, half = (wide)1 << (shift - 1);
-    out->digits = (uint64_t)((exact + half - 1 + (exact >> shift & 1)) >> shift);
-    const wide rounded = (wide)out->digits << shift,
-               distance = 2 * (rounded > exact ? rounded - exact : exact - rounded);
-    /* Below a power of two, doubles are half as far apart. */
-    const wide step =
-        rounded < exact && significand == 1ULL << (DBL_MANT_DIG - 1) ? scale / 2 : scale;
-    out->reads_back = !distance || distance < step || (distance == step && significand % 2 == 0);
-    return true;
-}
-
-static void put_decimal(decimal d, bool is_negative, char *text)
-{
-    char reversed[32], *at = reversed;
-    for (; d.decimals && d.digits % 10 == 0; d.decimals--) d.digits /= 10;
-    for (int place = 0; d.digits || place <= d.decimals; place++, d.digits /= 10) {
-        if (place && place == d.decimals) *at++ = '.';
-        *at++ = (char)('0' + d.digits % 10);
-    }
-    if (is_negative) *at++ = '-';
-    while (at > reversed) *text++ = *--at;
-    *text = '\0';
-}
-
-double tl_round_to_digits(double value, int count)
-{
-    decimal d;
-    if (value == 0) return value;
-    if (round_decimal(value, count, &d)) {
-        double scale = 1; /* It is exact, so the quotient is the nearest double. */
-        while (d.decimals--) scale *= 10;
-        return copysign((double)d.digits / scale, value);
-    }
-    char text[32];
-    locale_t previous = enter_c_locale();
-    snprintf(text, sizeof text, "%.*g", count, value);
-    value = strtod(text, NULL);
-    uselocale(previous);
-    return value;
-}
-
 void tl_format_double(double value, char text[static 32])
 {
-    decimal d = {.reads_back = value == 0};
-    for (int count = 15; !d.reads_back && round_decimal(value, count, &d); count++) continue;
-    if (d.reads_back) {
-        put_decimal(d, signbit(value), text);
-        return;
-    }
     locale_t previous = enter_c_locale();
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(text, 32, "%.*g", digits, value);

@@ -75,9 +75,6 @@ const char *tl_show_time(tl_arena *arena, uint64_t time);
 double tl_parse_double(const char *text, char **end);
 void tl_format_double(double value, char text[static 32]);
 
-/* The value as it reads back from "%.*g" with `count` digits, which are at most 15. */
-double tl_round_to_digits(double value, int count);
-
 /* As "%g" prints it. */
 void tl_format_rounded(double value, char text[static 32]);
 

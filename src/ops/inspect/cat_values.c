@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include "dtype/scalar.h"
@@ -12,8 +13,9 @@
 static double shortened(const tl_dtype *dtype, double value)
 {
     for (int digits = 6; dtype->size < 8 && digits <= 9; digits++) {
-        char stored[sizeof(double)];
-        const double rounded = tl_round_to_digits(value, digits);
+        char text[32], stored[sizeof(double)];
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        const double rounded = strtod(text, NULL);
         tl_float_store(dtype, rounded, stored);
         if (tl_float_load(dtype, stored) == value) return rounded;
     }
