@@ -25,10 +25,6 @@ void tl_os_populate(void *memory, size_t size);
 /* Lets the system reclaim whole pages until they are next written. */
 void tl_os_abandon(void *memory, size_t size);
 
-/* Has malloc give its free pages back, where it needs to be asked. Returns the seconds of
- * processor time that this took. */
-double tl_os_trim_heaps(void);
-
 /* Map part of a file, from an offset that is a whole number of pages. The first is read-only. What
  * is written to the second stays in this process. They return 0 or an errno value. */
 int tl_os_map_file(int fd, int64_t offset, size_t size, void **out);

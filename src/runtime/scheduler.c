@@ -12,7 +12,6 @@
 #include "memory/block.h"
 #include "memory/budget.h"
 #include "memory/context_pool.h"
-#include "memory/heap.h"
 #include "platform/checked.h"
 #include "platform/fiber.h"
 #include "platform/lock.h"
@@ -371,7 +370,6 @@ static bool rest(worker *w)
     tl_unlock(list);
     scheduler.running--;
     if (has_work()) tl_scheduler_notify(1);
-    tl_heap_trim_if_due(tl_os_monotonic());
     for (bool was_last = false;;) {
         if (was_called_within(w, was_last ? LAST_IDLE_SECONDS : IDLE_SECONDS)) return true;
         give_up_spare(w);

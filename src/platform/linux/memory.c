@@ -1,7 +1,6 @@
 /* Linux's advice on pages. */
 #include "platform/memory.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,15 +8,6 @@
 
 /* Advice from Linux 5.14 and 6.13 on, and a call from 6.5 on. */
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23, INSTALL_GUARD = 102, CACHESTAT = 451 };
-
-double tl_os_trim_heaps(void)
-{
-    const double start = tl_posix_seconds(CLOCK_THREAD_CPUTIME_ID);
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
-    return tl_posix_seconds(CLOCK_THREAD_CPUTIME_ID) - start;
-}
 
 void *tl_os_map_huge(size_t size)
 {

@@ -5,11 +5,6 @@
 
 #include "platform/posix/posix.h"
 
-double tl_os_trim_heaps(void)
-{
-    return 0;
-}
-
 void *tl_os_map_huge(size_t size)
 {
     return tl_posix_map_aligned(size);

@@ -7,9 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "platform/posix/posix.h"
-
-double tl_posix_seconds(clockid_t clock)
+static double seconds_on(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -18,12 +16,12 @@ double tl_posix_seconds(clockid_t clock)
 
 double tl_os_monotonic(void)
 {
-    return tl_posix_seconds(CLOCK_MONOTONIC);
+    return seconds_on(CLOCK_MONOTONIC);
 }
 
 double tl_os_time(void)
 {
-    return tl_posix_seconds(CLOCK_REALTIME);
+    return seconds_on(CLOCK_REALTIME);
 }
 
 int tl_os_secret(void *bytes, size_t size)

@@ -15,8 +15,6 @@ static inline uint64_t tl_posix_device(dev_t device)
     return sizeof device == sizeof(uint32_t) ? (uint32_t)device : (uint64_t)device;
 }
 
-double tl_posix_seconds(clockid_t clock);
-
 /* tl_os_open, with no regard to locks. */
 int tl_posix_open(const char *path, int flags, int *fd);
 
