@@ -37,7 +37,7 @@ const char *tl_job_text(tl_job *job, const char *text)
     return tl_arena_copy(&job->arena, text ? text : "");
 }
 
-static void free_job(void *job)
+void tl_job_free(void *job)
 {
     tl_arena_free(&((tl_job *)job)->arena);
     free(job);
@@ -47,10 +47,10 @@ tl_future *tl_job_prepare(tl_job *job, tl_operation run)
 {
     static tl_semaphore waiting_room = {.limit = 256 * TL_MIB};
     if (!job || job->arena.failed) {
-        if (job) free_job(job);
+        if (job) tl_job_free(job);
         return tl_future_no_memory();
     }
-    tl_future *future = tl_future_create(run, free_job, job);
+    tl_future *future = tl_future_create(run, tl_job_free, job);
     tl_task *task = tl_future_task(future);
     if (!task) return future;
     if (job->limits.memory) job->budget.limit = job->limits.memory->limit;

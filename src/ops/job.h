@@ -20,8 +20,10 @@ typedef struct tl_job {
     tl_semaphore memory;
 } tl_job;
 
-/* A zeroed job of `size` bytes that holds the context, or NULL. */
+/* A zeroed job of `size` bytes that holds the context, or NULL. The second is for one that is never
+ * started. */
 void *tl_job_create(size_t size, tl_context *context);
+void tl_job_free(void *job);
 
 /* Before the job starts, these supply the limits that it still lacks. `context` may be NULL. */
 void tl_job_inherit_limits(tl_job *job, tl_limits limits);

@@ -33,6 +33,7 @@ static tl_code parse_options(tl_copy *c, tl_error *err)
                                 "claim", "message", "virtual", "max_shard_size", TL_MEMBER_OPTIONS),
                        &options, err));
     TL_TRY(tl_wanted_parse(&c->base.arena, options, &c->wanted, err));
+    c->wanted.has_first_defaults = c->has_first_defaults;
     if (tl_json_given(tl_json_get(options, "step")))
         TL_TRY(tl_json_member_choice(options, "step",
                                      TL_NAMES("begin", "part", "finish", "release"), &step, err));
@@ -355,12 +356,11 @@ static tl_code copy(tl_copy *c, tl_future *future, tl_error *err)
     return tl_copy_report(c, finished, future, err);
 }
 
-static tl_code run(void *arg, tl_future *future, tl_error *err)
+static tl_code attempt(tl_copy *c, tl_future *future, tl_error *err)
 {
-    tl_copy *c = arg;
     c->warnings = tl_json_array(&c->base.arena);
     tl_code rc = tl_arena_check(&c->base.arena, copy(c, future, err), err);
-    if (c->step != TL_PART) tl_holder_end(c->claim);
+    if (c->step != TL_PART && !c->meets_first_defaults) tl_holder_end(c->claim);
     if (rc || !c->holds) rc = tl_output_end(&c->place.output, rc, err);
     rc = tl_job_source_explain(&c->input, rc, err);
     free(c->done.list);
@@ -368,15 +368,34 @@ static tl_code run(void *arg, tl_future *future, tl_error *err)
     return rc;
 }
 
-tl_future *tl_copy_from_async(const tl_operand *source, const char *target, const char *options,
-                              tl_context *context)
+static tl_copy *create(const tl_operand *source, const char *target, const char *options,
+                       tl_context *context)
 {
     tl_copy *c = tl_job_create(sizeof *c, context);
-    if (!c) return tl_future_no_memory();
+    if (!c) return NULL;
     tl_job_source_init(&c->base, source, &c->input);
     c->target = tl_job_text(&c->base, target);
     c->options = tl_job_text(&c->base, options);
-    return tl_job_start(&c->base, run);
+    return c;
+}
+
+static tl_code run(void *arg, tl_future *future, tl_error *err)
+{
+    tl_copy *c = arg;
+    tl_code rc = attempt(c, future, err);
+    if (!c->meets_first_defaults) return rc;
+    tl_copy *again = create(&c->input.operand.given, c->target, c->options, c->base.context);
+    if (!again) return tl_no_memory(err);
+    again->has_first_defaults = true;
+    rc = again->base.arena.failed ? tl_no_memory(err) : attempt(again, future, err);
+    tl_job_free(again);
+    return rc;
+}
+
+tl_future *tl_copy_from_async(const tl_operand *source, const char *target, const char *options,
+                              tl_context *context)
+{
+    return tl_job_start((tl_job *)create(source, target, options, context), run);
 }
 
 tl_future *tl_copy_async(const char *source, const char *target, const char *options,

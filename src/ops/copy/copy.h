@@ -115,6 +115,9 @@ typedef struct tl_copy {
 
     const char *id; /* Of this attempt and those that resume it. */
     bool resumed, is_full;
+    /* Unfinished work that has another design, and records no version of the defaults, is tried
+     * again by a job that has their first version. */
+    bool meets_first_defaults, has_first_defaults;
     bool is_outdated; /* It has failed because its source changed. */
     const tl_kvstore *temporary_store;
     const char *temporary_folder;

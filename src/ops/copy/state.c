@@ -308,6 +308,7 @@ const tl_json *tl_copy_work(tl_copy *c)
         tl_json_push(arena, items, entry);
     }
     tl_json_set(arena, work, "lossy", tl_json_bool(c->wanted.lossy));
+    if (!c->has_first_defaults) tl_json_set(arena, work, "defaults", tl_json_int(arena, 2));
     if (c->skips_scan) tl_json_set(arena, work, "logged", tl_json_bool(true));
     if (c->is_full) tl_json_set(arena, work, "full", tl_json_bool(true));
     /* Work that can never be resumed is not in the way of the next copy. */
@@ -367,6 +368,8 @@ static tl_code compare_items(tl_copy *c, const tl_json *work, const char **chang
             now = describe(c, item);
         }
         TL_TRY(tl_arena_check(&c->base.arena, TL_OK, err));
+        c->meets_first_defaults =
+            !c->has_first_defaults && !tl_json_get(work, "defaults") && differ(now, then, "design");
         if (differ(now, then, "name") || differ(now, then, "source"))
             *change = "its source had other metadata";
         else if (tl_json_get(then, "member") && differ(now, then, "member"))
@@ -530,6 +533,7 @@ tl_code tl_copy_resume(tl_copy *c, tl_error *err)
     if (!c->resumed) c->objects = c->log_count = 0;
     /* The keys that have been checked are in the stored log already. */
     if (c->resumed && c->skips_scan) tl_read_log_trim(c->input.reads, SIZE_MAX);
+    c->meets_first_defaults &= change && !may_replace;
     if (change && !may_replace)
         return tl_fail(err, TL_FAILED_PRECONDITION,
                        "The unfinished copy at %s cannot be resumed, because %s. Use \"overwrite\" "

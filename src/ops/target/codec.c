@@ -76,8 +76,10 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
                chosen = !keep && wanted->compression.name,
                same_format = tl_original_jobs(original) == jobs,
                inherits = keep || (same_format && !jobs->spell_usual_codec),
-               is_as_good = tl_streq(old.inner ? old.inner : old.name, "zstd") &&
-                            (old.checksum || summary.has_checksum);
+               is_as_good =
+                   tl_streq(old.inner && !wanted->has_first_defaults ? old.inner : old.name,
+                            "zstd") &&
+                   (old.checksum || summary.has_checksum);
     *is_kept = stored && !chosen && same_format && chunks.are_the_same &&
                (inherits || is_as_good) && is_writable(stored->codec);
     if (*is_kept) {
@@ -90,6 +92,9 @@ tl_code tl_target_codec(tl_arena *arena, const tl_format_jobs *jobs, const tl_or
     const tl_compression c = chosen ? wanted->compression : old;
     if (chosen || (passes_on && old.name))
         TL_TRY(spell(arena, jobs, c, chunks.are_sharded, spec, err));
+    else if (jobs->spell_usual_codec && wanted->has_first_defaults)
+        TL_TRY(spell(arena, jobs, (tl_compression){.name = "zstd", .checksum = true},
+                     chunks.are_sharded, spec, err));
     else if (jobs->spell_usual_codec)
         jobs->spell_usual_codec(arena, &chunks, original->attributes, spec);
     else

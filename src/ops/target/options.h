@@ -25,6 +25,9 @@ typedef struct tl_wanted {
     const char *select, *temporary, *message;
     int64_t memory;
     bool overwrite, lossy;
+    /* The job sets it for work that began with version 1 of the defaults: zstd with its checksum,
+     * and TensorStore's choice of chunks. */
+    bool has_first_defaults;
     bool gathers_chunks; /* The job sets it: an array of many chunks gets shards by default. */
 } tl_wanted;
 

@@ -321,7 +321,9 @@ static tl_code design_array(tl_arena *arena, const tl_destination *place, const 
     TL_TRY(tl_arena_check(arena, complete_spec(&g, err), err));
     TL_TRY(tl_subfolder(arena, place->stage, folder, &store, err));
     const unsigned mode = place->adds_scale ? TL_CREATE | TL_DEFER_METADATA : TL_ASSUME_METADATA,
-                   defaults = g.jobs->spell_usual_codec ? TL_OWN_DEFAULTS : 0;
+                   defaults = g.jobs->spell_usual_codec && !wanted->has_first_defaults
+                                  ? TL_OWN_DEFAULTS
+                                  : 0;
     const tl_chunked_request request = {.format = place->format,
                                         .formats = tl_folder_formats,
                                         .spec = g.spec->members,

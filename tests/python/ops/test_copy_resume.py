@@ -128,6 +128,23 @@ def test_the_stored_fingerprint_of_a_source_keeps_its_meaning(tmp_path, select, 
     assert work["items"][0]["chunks"] == f"{total % 2**64:016x}"
 
 
+def test_a_copy_that_began_with_the_first_defaults_ends_with_them(tmp_path):
+    source, target, values = tmp_path / "a.npy", tmp_path / "b", ramp(30, 500, 201).astype("u2")
+    np.save(source, values)
+    first = {"chunks": [30, 186, 186], "codec": "zstd"}
+    step("part", source, target, part=step("begin", source, target, **first)["parts"][0], **first)
+    with pytest.raises(ValueError, match="other options"):
+        copy(source, target)
+    claim = json.loads((target / WORK / "claim.json").read_text())
+    del claim["work"]["defaults"]
+    (target / WORK / "claim.json").write_text(json.dumps(claim))
+    with pytest.raises(ValueError, match="other options"):
+        copy(source, target, codec="gzip")
+    assert copy(source, target)["bytes_resumed"] > 0
+    assert_same_bits(zarr.load(target), values)
+    assert zarr.open(target).chunks == tuple(first["chunks"])
+
+
 def test_chunks_that_were_deleted_meanwhile_are_copied_again(stopped):
     source, target = stopped
     shutil.rmtree(stage_of(target) / "c")
