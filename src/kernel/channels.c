@@ -49,6 +49,7 @@ bool tl_transpose_channels(char *to, const char *from, tl_line rows, tl_line col
     enum { MOST_CHANNELS = 4 };
     const bool joins = columns.count <= MOST_CHANNELS && rows.to == columns.count * size,
                splits = rows.count <= MOST_CHANNELS && columns.from == rows.count * size;
+    if (rows.count < 2 || columns.count < 2) return false;
     if ((!joins && !splits) || (size != 1 && size != 2 && size != 4)) return false;
     move_channels(to, from,
                   (channels){.count = (int)(joins ? columns.count : rows.count),

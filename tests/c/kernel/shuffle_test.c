@@ -10,8 +10,11 @@ static int bit_at(const char *data, int64_t index)
 
 static void bytes_go_to_their_planes(void)
 {
-    for (int size = 1; size <= 40; size++) {
-        const int64_t count = random_in(0, 2) ? random_in(64, 200) : random_in(1, 40);
+    for (int round = 0; round < 8 * 40; round++) {
+        const int size = 1 + round / 8;
+        const int64_t count = round % 8 < 6 ? 1 + round % 8
+                              : round % 2   ? random_in(64, 200)
+                                            : random_in(7, 40);
         const char *from = random_bytes(count * size);
         char *to = zeroed(count * size);
         tl_shuffle_bytes(to, from, count, size);
