@@ -77,6 +77,9 @@ def as_tensors(tree):
 
 
 class Pickler(pickle._Pickler):
+    # Importing dill, as Beam does, changes how the base class saves types.
+    dispatch = pickle._Pickler.dispatch | {type: pickle._Pickler.save_type}
+
     def __init__(self, file, protocol):
         super().__init__(file, protocol)
         self.storages = {}
