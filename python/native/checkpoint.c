@@ -168,11 +168,6 @@ static PyObject *checkpoint_mapped(PyObject *module, PyObject *args)
     return arrays;
 }
 
-static void destroy_block(PyObject *capsule)
-{
-    tl_buffer_destroy(PyCapsule_GetPointer(capsule, NULL));
-}
-
 /* An ndarray of unset bytes, on huge pages if it is large. */
 static PyObject *new_block(PyObject *module, PyObject *args)
 {
@@ -182,10 +177,7 @@ static PyObject *new_block(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "L", &size)) return NULL;
     if (tl_buffer_create(tl_dtype_find("uint8"), 1, &(int64_t){size}, TL_ORDER_C, &block, &err))
         return raise_error(&err, false);
-    PyObject *owner = PyCapsule_New(block, NULL, destroy_block);
-    if (owner) return ndarray_of_buffer(block, owner);
-    tl_buffer_destroy(block);
-    return NULL;
+    return adopt_buffer(block);
 }
 
 PyMethodDef checkpoint_functions[] = {

@@ -90,7 +90,7 @@ static tl_code populate_piece(void *data, int64_t index, tl_error *err)
  * a page of its own. So the pages of a result that no cache can have held are shared out first. */
 static tl_code populate(const tl_buffer *result, tl_error *err)
 {
-    const int64_t bytes = tl_product(result->rank, result->shape, result->dtype->size);
+    const int64_t bytes = tl_buffer_bytes(result);
     if (bytes <= TL_USUAL_RESULT_CACHE || bytes <= tl_budget_bytes(TL_BUDGET_RESULT_CACHE))
         return TL_OK;
     return tl_parallel_for(bytes / POPULATED_BYTES, 0, populate_piece, result->data, err);

@@ -34,17 +34,12 @@ bool tl_snapshot_reserve(tl_arena *arena, tl_limits limits, int64_t bytes)
     return !tl_arena_adopt(arena, kept, unreserve, NULL);
 }
 
-static int64_t magnitude(int64_t stride)
-{
-    return stride < 0 ? -stride : stride;
-}
-
 bool tl_snapshot_take(tl_arena *arena, tl_buffer *buffer)
 {
     const int rank = buffer->rank;
     if (!tl_product(rank, buffer->shape, 1)) return true;
     const bool is_transposed = rank > 1 && buffer->shape[0] > 1 &&
-                               magnitude(buffer->strides[0]) < magnitude(buffer->strides[rank - 1]);
+                               tl_abs(buffer->strides[0]) < tl_abs(buffer->strides[rank - 1]);
     tl_buffer *copy;
     if (tl_buffer_create(buffer->dtype, rank, buffer->shape,
                          is_transposed ? TL_ORDER_F : TL_ORDER_C, &copy, NULL) ||

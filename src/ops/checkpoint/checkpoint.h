@@ -4,6 +4,7 @@
 
 #include "array/driver.h"
 #include "array/transfer/copy.h"
+#include "memory/buffer.h"
 #include "ops/checkpoint/tree.h"
 #include "ops/device/device.h"
 #include "ops/job.h"
@@ -133,11 +134,6 @@ tl_code tl_saving_begin_stage(tl_saving *s, tl_error *err);
 
 /* Says that the tensors' memory is no longer needed. */
 void tl_saving_let_go(tl_saving *s);
-
-static inline int64_t tl_buffer_bytes(const tl_buffer *buffer)
-{
-    return tl_product(buffer->rank, buffer->shape, buffer->dtype->size);
-}
 
 /* A tl_bytes_taker for the uint32_t of tl_tensor_checksum, which starts as 0. */
 tl_code tl_add_to_checksum(void *sum, tl_bytes run, tl_error *err);

@@ -11,11 +11,6 @@
 /* Smaller than a pinned buffer, which leaves room to end a block where its chunks do. */
 #define USUAL_BLOCK (4 * TL_MIB)
 
-static int64_t bytes_of(const tl_buffer *buffer)
-{
-    return tl_product(buffer->rank, buffer->shape, buffer->dtype->size);
-}
-
 /* The elements of a box, where the buffer starts at `origin`. */
 static tl_buffer part_of(const tl_buffer *buffer, const int64_t *origin, const tl_box *box)
 {
@@ -49,7 +44,7 @@ static tl_code upload_block(void *arg, int64_t index, tl_error *err)
     tl_device_stream *stream;
     TL_TRY(tl_device_take(u->device, &stream, err));
     tl_code rc = tl_driver_read_box(u->driver, u->t, &box, stream->pinned, part.strides, err);
-    if (!rc) rc = tl_device_upload(u->device, stream, part.data, bytes_of(&part), err);
+    if (!rc) rc = tl_device_upload(u->device, stream, part.data, tl_buffer_bytes(&part), err);
     tl_device_give(u->device, stream);
     return rc;
 }
