@@ -27,6 +27,8 @@ static tl_code record(const char *target, const char *options, tl_context *conte
     tl_code rc = tl_image_writer_append(writer, &first, err);
     if (!rc) rc = tl_image_writer_append(writer, &rest, err);
     const tl_code closed = tl_image_writer_close(writer, rc ? NULL : err);
+    /* A close that had no memory to start has left the recording under way. */
+    if (closed) tl_image_writer_close(writer, NULL);
     tl_image_writer_release(writer);
     return rc ? rc : closed;
 }
