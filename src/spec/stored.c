@@ -179,7 +179,8 @@ static tl_code url(tl_arena *arena, const tl_spec *spec, tl_builder *out, tl_err
         .url = url,                                                                                \
     }
 
-static const char *const members[] = {"kvstore", "path", "metadata_cache_pool", NULL};
+static const char *const members[] = {"kvstore", "path", "metadata_cache_pool",
+                                      "replace_edge_chunks", NULL};
 static const char defaults[] =
     "{\"assume_cached_metadata\":false,\"assume_metadata\":false,\"create\":false,\"delete_"
     "existing\":false,"

@@ -144,6 +144,7 @@ class Engine:
             "driver": self._driver,
             "metadata": self._metadata | {"shape": bounds},
             "store_data_equal_to_fill_value": keeps_fill,
+            "replace_edge_chunks": True,
         }
         if is_local:
             files = {"driver": "file", "path": os.path.join(root, folder)}

@@ -37,7 +37,7 @@ typedef struct tl_chunked {
     const tl_json *spec; /* As opened, without "kvstore", "context" and the mode. */
     tl_context *context;
     const char *metadata_key;
-    bool assume_metadata, keep_fill, fill_missing;
+    bool assume_metadata, keep_fill, fill_missing, replaces_edges;
     double metadata_staleness; /* Metadata checked before this monotonic time is read again. */
     int64_t decoded_per_chunk; /* Bytes to decode for any element of a chunk. */
     tl_lru index_cache;

@@ -352,19 +352,36 @@ static void promise(attempt *a)
         a->write.lent = a->edit.source->data + a->edit.selection->offset;
 }
 
+/* Where the share's chunk starts, and the shape of its part that lies within the array. */
+static void place_chunk(const share *s, const tl_codec *codec, tl_box *out)
+{
+    const tl_description *description = s->transfer->description;
+    out->rank = s->selection.rank;
+    for (int d = 0; d < out->rank; d++) {
+        out->origin[d] = tl_grid_cell_start(&description->grid.dims[d], s->cell[d]);
+        out->shape[d] =
+            tl_min(codec->shape[d], description->schema.domain[d].upper - out->origin[d]);
+    }
+}
+
+static bool replaces_chunk(const share *s, const tl_codec *codec)
+{
+    if (!s->transfer->driver->replaces_edges) return tl_codec_is_replaced(codec, &s->selection);
+    tl_box in_bounds;
+    place_chunk(s, codec, &in_bounds);
+    return !codec->is_field && tl_selection_covers(&s->selection, in_bounds.shape);
+}
+
 static tl_code write_object(const share *s, attempt *a, tl_error *err)
 {
     const transfer *t = s->transfer;
-    const int64_t *shape = a->location->codec->shape;
-    int64_t origin[TL_MAX_RANK], in_bounds[TL_MAX_RANK];
-    for (int d = 0; d < s->selection.rank; d++) {
-        origin[d] = tl_grid_cell_start(&t->description->grid.dims[d], s->cell[d]);
-        in_bounds[d] = tl_min(shape[d], t->description->schema.domain[d].upper - origin[d]);
-    }
-    a->edit = (tl_edit){.selection = &s->selection, .source = t->source, .origin = origin};
-    a->in_bounds = in_bounds;
+    tl_box in_bounds;
+    place_chunk(s, a->location->codec, &in_bounds);
+    a->edit =
+        (tl_edit){.selection = &s->selection, .source = t->source, .origin = in_bounds.origin};
+    a->in_bounds = in_bounds.shape;
     a->transfer = t;
-    a->merge = !tl_codec_is_replaced(a->location->codec, &s->selection);
+    a->merge = !replaces_chunk(s, a->location->codec);
     if (tl_kv_reaches_remote(t->driver->base.kvstore->kv)) promise(a);
     tl_update update = {.store = t->driver->base.kvstore,
                         .key = a->location->key,
@@ -412,7 +429,7 @@ static tl_code choose_for(void *arg, const tl_location *location, bool is_spread
 {
     choice *c = arg;
     const transfer *t = c->share->transfer;
-    c->afresh = !is_spread && tl_codec_is_replaced(location->codec, &c->share->selection);
+    c->afresh = !is_spread && replaces_chunk(c->share, location->codec);
     const tl_alternative *alternative;
     TL_TRY(tl_alternative_to_replace(t->driver->base.kvstore, location, &alternative, err));
     if (alternative) c->direct = true;

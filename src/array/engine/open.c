@@ -320,6 +320,7 @@ static tl_code configure(tl_chunked *driver, const opening *o, tl_error *err)
     driver->metadata_key = tl_arena_copy(arena, o->key);
     driver->assume_metadata = r->flags & TL_ASSUME_METADATA;
     driver->keep_fill = tl_json_is_true(tl_json_get(spec, "store_data_equal_to_fill_value"));
+    driver->replaces_edges = tl_json_is_true(tl_json_get(spec, "replace_edge_chunks"));
     driver->fill_missing = !tl_json_is_false(tl_json_get(spec, "fill_missing_data_reads"));
     driver->metadata_staleness = staleness_of(
         driver->assume_metadata ? NULL : tl_json_get(spec, "recheck_cached_metadata"), -INFINITY);

@@ -140,8 +140,8 @@ def test_random_indexing_agrees_with_zarr_python(tmp_path, seed, engine_only, mo
         mine = zarr.create_array(pick(rng, [tmp_path / "ours", unsynced]), name=name, **options)
     for _ in range(8):
         if rng.random() < 0.15:
-            grown = tuple((theirs.shape + rng.integers(0, 4, theirs.ndim)).tolist())
-            theirs.resize(grown), mine.resize(grown)
+            shape = tuple(np.maximum(theirs.shape + rng.integers(-2, 4, theirs.ndim), 1).tolist())
+            theirs.resize(shape), mine.resize(shape)
         kind, key = random_selection(rng, theirs)
         expected = getattr(theirs, f"get_{kind}_selection")(key)
         got = getattr(mine, f"get_{kind}_selection")(key)
@@ -164,6 +164,17 @@ def test_a_write_after_growth_keeps_the_rest_of_its_chunk(path, engine_only):
     array.append(np.full(12, 2, "i4"))
     array[8:10] = 3
     assert array[:].tolist() == [1] * 8 + [3] * 2 + [2] * 12
+
+
+@pytest.mark.parametrize("shards", [None, [8]])
+def test_a_whole_write_resets_what_a_shrink_cut_off(path, engine_only, shards):
+    with ours():
+        array = zarr.create_array(path, shape=[8], chunks=[4], shards=shards, dtype="i4")
+    array[:] = 7
+    array.resize([2])
+    array[:] = 1
+    array.resize([8])
+    assert array[:].tolist() == [1, 1] + [0] * 6
 
 
 def test_a_whole_write_does_not_read_the_chunks_at_the_edge(path, engine_only):
