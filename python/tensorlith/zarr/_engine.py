@@ -71,7 +71,8 @@ def _unsynced() -> Context:
 class Engine:
     """The array that zarr-python's `metadata` describes. The stored metadata is never read."""
 
-    def __init__(self, metadata: Any) -> None:
+    def __init__(self, metadata: Any, *, replaces_edges: bool) -> None:
+        self._replaces_edges = replaces_edges
         dtype = metadata.dtype.to_native_dtype()
         if dtype.kind not in _KINDS or not metadata.shape:
             raise UnsupportedError(f"it has the type {dtype} and the shape {metadata.shape}")
@@ -144,7 +145,7 @@ class Engine:
             "driver": self._driver,
             "metadata": self._metadata | {"shape": bounds},
             "store_data_equal_to_fill_value": keeps_fill,
-            "replace_edge_chunks": True,
+            "replace_edge_chunks": self._replaces_edges,
         }
         if is_local:
             files = {"driver": "file", "path": os.path.join(root, folder)}

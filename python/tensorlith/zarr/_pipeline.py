@@ -47,7 +47,8 @@ class Pipeline(BatchedCodecPipeline):
     def _engine(self) -> Engine | str:
         """Or the reason why there is none."""
         try:
-            return Engine(self._metadata)
+            # zarr-python merges with a shard at the edge even if it writes all that is in bounds.
+            return Engine(self._metadata, replaces_edges=not self.supports_partial_encode)
         except UnsupportedError as reason:
             return str(reason)
 

@@ -167,14 +167,18 @@ def test_a_write_after_growth_keeps_the_rest_of_its_chunk(path, engine_only):
 
 
 @pytest.mark.parametrize("shards", [None, [8]])
-def test_a_whole_write_resets_what_a_shrink_cut_off(path, engine_only, shards):
+def test_what_a_shrink_cut_off_returns_only_as_in_zarr_python(path, engine_only, shards):
+    options = {"shape": [8], "chunks": [4], "shards": shards, "dtype": "i4"}
+    theirs = zarr.create_array(path / "theirs", **options)
     with ours():
-        array = zarr.create_array(path, shape=[8], chunks=[4], shards=shards, dtype="i4")
-    array[:] = 7
-    array.resize([2])
-    array[:] = 1
-    array.resize([8])
-    assert array[:].tolist() == [1, 1] + [0] * 6
+        mine = zarr.create_array(path / "mine", **options)
+    for array in theirs, mine:
+        array[:] = 7
+        array.resize([2])
+        array[:] = 1
+        array.resize([8])
+    assert mine[:].tolist() == theirs[:].tolist()
+    assert shards or mine[:].tolist() == [1, 1] + [0] * 6
 
 
 def test_a_whole_write_does_not_read_the_chunks_at_the_edge(path, engine_only):
