@@ -11,7 +11,7 @@ enum { FEWEST_LINES = 4 };
 
 TL_SIMD static void stream_row(char *to, const char *from, int64_t bytes)
 {
-    const int64_t head = (int64_t)(-(uintptr_t)to % TL_CACHE_LINE),
+    const int64_t head = tl_min((int64_t)(-(uintptr_t)to % TL_CACHE_LINE), bytes),
                   end = bytes - (bytes - head) % TL_CACHE_LINE;
     if (head) memcpy(to, from, (size_t)head);
     for (int64_t at = head; at < end; at += TL_CACHE_LINE)

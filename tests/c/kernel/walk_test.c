@@ -121,6 +121,23 @@ static void streamed_operations_take_rows_of_any_length(void)
     }
 }
 
+/* Elements that straddle cache lines leave a last part that ends before its first line does. */
+static void a_streamed_operation_ends_with_its_row(void)
+{
+    const tl_dtype *type = tl_dtype_find("uint32");
+    const tl_element_op swap = tl_op_store(type, true);
+    enum { MOST = 1060, ROOM = 4 * MOST + 3 * TL_CACHE_LINE };
+    const char *from = random_bytes(4L * MOST), *zeros = zeroed(ROOM);
+    for (int64_t count = 1000; count <= MOST; count++)
+        for (int first = 0; first < 4; first++) {
+            char *to = zeroed(ROOM);
+            tl_walk_stream(&(tl_walk){1, {{count, 4, 4}}}, to + first, from, &swap);
+            const int64_t end = first + 4 * count;
+            assert_int_equal(to[end - 1], from[4 * count - 4]);
+            assert_true(memcmp(to + end, zeros, (size_t)(ROOM - end)) == 0);
+        }
+}
+
 static void one_changed_byte_is_noticed(void)
 {
     for (int round = 0; round < 1000; round++) {
@@ -156,6 +173,7 @@ int main(void)
         TEST(pixels_and_planes_of_a_few_channels),
         TEST(streamed_rows_start_and_end_anywhere),
         TEST(streamed_operations_take_rows_of_any_length),
+        TEST(a_streamed_operation_ends_with_its_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
